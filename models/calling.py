@@ -27,10 +27,15 @@ STATES, FREE, INPUTS, IS_EULER, EXPLICIT, IMPLICIT, OBSERVE, INITIALISE, PACE, F
 STENCIL = 6
 TERMS = {"hold": 1, "linear": 2, "smooth": STENCIL}
 MOST_SUBSTEPS = 4096
+TANGENT_LANES = 4
+"""Columns of a tangent that are stepped together."""
 ROW_BYTES = 2176
 """A row of draws that are stepped together. Rows fit the first cache, and would collide 2048 bytes apart."""
 VECTOR_BYTES = 64
 """The most draws in one operation: two registers' worth on most processors."""
+
+_BUILT_IN = ("calling.py", "interpolation.py", "simd.py", "stepping.py")
+"""The files whose code is compiled into that of others."""
 
 ARRAYS = 8
 SIGNATURE = types.float64(*[types.voidptr] * ARRAYS, types.int64, *[types.float64] * 3)
@@ -53,9 +58,8 @@ def watch_sources(dispatcher: Any, *sources: Path) -> Any:
 
 
 def compiled(function: F, **options: Any) -> F:
-    dispatcher = njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-    built_in = (Path(__file__).with_name(name) for name in ("calling.py", "interpolation.py", "stepping.py"))
-    return cast(F, watch_sources(dispatcher, *built_in))
+    dispatcher = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    return cast(F, watch_sources(dispatcher, *map(Path(__file__).with_name, _BUILT_IN)))
 
 
 def borrowing(function: F) -> F:

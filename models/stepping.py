@@ -1,7 +1,8 @@
 """Moves one state, and its derivatives, from sample to sample. Callable from Numba code, for any model.
 
 With n states and f free parameters, `p` holds the free values and then the fixed ones, and `tangent` is
-[n, n + f], or [0, 0] to go without. Nothing here raises: a failure leaves NaN or infinity in the state.
+[n, n + f], or empty to go without. `advance` also takes just its first columns, in a multiple of
+`TANGENT_LANES`. Nothing here raises: a failure leaves NaN or infinity in the state.
 """
 
 import numpy as np
@@ -73,7 +74,7 @@ def advance(
     fit_inputs(code, work, t, inputs, starts, k)
     needed = invoke(code[PACE], (p, work, x, work[-_REPORT:]), 0, time, 0.0, interval)
     if needed == 1 and refinement == 1:
-        if not invoke(code[EXPLICIT], (p, work, x, tangent), tangent.size, time, 0.0, interval):
+        if not invoke(code[EXPLICIT], (p, work, x, tangent), _columns(tangent), time, 0.0, interval):
             return 1
         needed = 2
     return _subdivide(code, work, x, tangent, p, time, interval, needed, refinement)
@@ -96,13 +97,18 @@ def initialise(
 
 
 @inlined
+def _columns(tangent: Floats) -> int:
+    return int(tangent.shape[1]) if len(tangent) else 0
+
+
+@inlined
 def _run(
     kernel: int, work: Floats, x: Floats, tangent: Floats, p: Floats, time: float, interval: float, count: int
 ) -> bool:
     """Takes equal substeps. False if the kernel declined one."""
     h = interval / count
     for substep in range(count):
-        if invoke(kernel, (p, work, x, tangent), tangent.size, time, substep * h, h):
+        if invoke(kernel, (p, work, x, tangent), _columns(tangent), time, substep * h, h):
             return False
     return True
 

@@ -175,6 +175,12 @@ class Writer:
             result = self.builder.insert_element(result, function(*numbers).code, lane)
         return Value(self, self.builder.fptrunc(result, kind.type), kind)
 
+    def table(self, numbers: Sequence[Operand]) -> "Memory":
+        """An array of them, on the stack."""
+        memory = Memory(self, cgutils.alloca_once(self.builder, ir.ArrayType(SCALAR.type, len(numbers))))
+        memory.write(numbers)
+        return memory
+
     def leave_if(self, condition: Any, result: float) -> None:
         with self.builder.if_then(self.any_lane(condition)):
             self.builder.ret(self.code(result, SCALAR))
@@ -227,14 +233,16 @@ class Memory:
     writer: Writer
     address: Any
     kind: Kind = SCALAR
-    stride: int = 1
+    stride: Any = 1
+    """An integer of Python's or of LLVM's."""
 
-    def columns(self, first: Any, kind: Kind, stride: int) -> "Memory":
+    def columns(self, first: Any, kind: Kind, stride: Any) -> "Memory":
         start = self.writer.builder.bitcast(self.address, kind.element.as_pointer())
         return Memory(self.writer, self.writer.builder.gep(start, [first]), kind, stride)
 
     def _pointer(self, row: int) -> Any:
-        place = self.columns(INDEX(row * self.stride), self.kind, self.stride).address
+        stride = INDEX(self.stride) if isinstance(self.stride, int) else self.stride
+        place = self.columns(self.writer.builder.mul(INDEX(row), stride), self.kind, stride).address
         return self.writer.builder.bitcast(place, self.kind.type.as_pointer())
 
     def __getitem__(self, row: int) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from models.calling import MOST_SUBSTEPS
+from models.calling import MOST_SUBSTEPS, TANGENT_LANES
 from models.form import Model
 from models.generation.body import Body, Moment
 from models.generation.lanes import INDEX, SCALAR, Kind, Memory, Value
@@ -18,7 +18,8 @@ _ACCURATE = 1.2
 _STABLE = 2.0
 """The most that it may turn out to have covered. It diverges from 2.78."""
 _SEARCH_GROWTH = 1.3
-_TANGENT_LANES = 4
+_FEW_SLOPES = 4
+"""A rate with more parameters than this has its slopes in a table, where a vector of them is one load."""
 
 Forcing = Callable[[Row], Any]
 """From a rate's slopes, what the parameters add to it in each of a vector of the tangent's columns."""
@@ -59,7 +60,7 @@ class Single(Body):
         return xp.where(forced > count, forced, count)
 
     def explicit(self) -> None:
-        """One step, of the tangent too if `count` is set. Dynamics too fast for it give 1 and no change."""
+        """One step, and of `count` columns of the tangent. Dynamics too fast for it give 1 and no change."""
         moment, jacobians = self.moments(), []
 
         def rates(share: float, x: Values) -> Values:
@@ -82,7 +83,7 @@ class Single(Body):
 
             return self.explicit_rule(slopes, v, self.h)
 
-        self._move_tangent(carry)
+        self._move_tangent(carry, jacobians)
 
     def implicit(self) -> None:
         if self.model.dt is not None:
@@ -106,32 +107,40 @@ class Single(Body):
 
             return diagonally_implicit(solve, v)
 
-        self._move_tangent(carry)
+        self._move_tangent(carry, [solver.jacobian for solver in solvers])
 
-    def _move_tangent(self, carry: Callable[[Values, Forcing], Values]) -> None:
+    def _move_tangent(self, carry: Callable[[Values, Forcing], Values], jacobians: list[list[Row]]) -> None:
         """Applies `carry` to the tangent, a vector of columns at a time."""
-        total, writer = len(self.columns), self.writer
-        whole = total - total % _TANGENT_LANES
+        total, writer, builder = len(self.columns), self.writer, self.writer.builder
+        whole, forced = total - total % TANGENT_LANES, self.columns[self.n :]
 
         def move(first: Any, width: int) -> None:
             kind = Kind(64, width)
             lanes = Value(writer, ir.Constant(kind.type, list(range(width)) if width > 1 else 0), kind)
-            column = lanes + Value(writer, writer.builder.sitofp(first, SCALAR.type), SCALAR)
-            is_column = {j: column == j for j in self.columns[self.n :]}
+            column = lanes + Value(writer, builder.sitofp(first, SCALAR.type), SCALAR)
 
             def forcing(row: Row) -> Any:
+                if id(row) in tables:
+                    return tables[id(row)].columns(first, kind, 1)[0]
                 push = 0.0
-                for j in sorted(row.keys() & is_column):
-                    push = writer.where(is_column[j], row[j], push)
+                for j in sorted(row.keys() & forced):
+                    push = writer.where(column == j, row[j], push)
                 return push
 
-            tangent = self.arrays[1].columns(first, kind, total)
-            tangent.write(carry(tangent.read(self.n), forcing))
+            with builder.if_then(builder.icmp_signed("<", first, self.count)):
+                tangent = self.arrays[1].columns(first, kind, self.count)
+                tangent.write(carry(tangent.read(self.n), forcing))
 
         with self._when_derivatives_wanted():
+            tables = {
+                id(row): writer.table([row.get(j, 0.0) if j in forced else 0.0 for j in self.columns])
+                for jacobian in jacobians
+                for row in jacobian
+                if len(row.keys() & forced) > _FEW_SLOPES
+            }
             if whole:
-                with writer.each(INDEX(whole), _TANGENT_LANES) as first:
-                    move(first, _TANGENT_LANES)
+                with writer.each(INDEX(whole), TANGENT_LANES) as first:
+                    move(first, TANGENT_LANES)
             if whole < total:
                 move(INDEX(whole), total - whole)
 

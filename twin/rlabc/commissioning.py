@@ -10,7 +10,7 @@ from twin.rlabc.explanation import DECISIVE_ROWS, Explanation, Standing
 from twin.rlabc.horizon import FOR_WATCHING, colour, follows_too_closely, slow_down
 from twin.rlabc.identification import NOISE_ROWS, evidence, identify
 from twin.rlabc.kalman import LOST
-from twin.rlabc.observer import observe
+from twin.rlabc.observer import follow
 from twin.rlabc.regime import Regime
 from twin.rlabc.rounds import Bandit
 from twin.rlabc.settings import Settings
@@ -167,13 +167,13 @@ def says_something(candidate: Candidate, standing: Standing) -> bool:
 
 
 def costs(context: Context, belief: Explanation, samples: Samples) -> Floats:
-    return observe(context.candidates[belief.model], belief.point, belief.noise, samples).cost
+    return follow(context.candidates[belief.model], belief.point, belief.noise, samples).cost
 
 
 def _agree(context: Context, earlier: Standing, later: Standing, samples: Samples) -> bool:
     """Whether the earlier fit foresaw the samples since, and nothing is left open that more would settle."""
     candidate, belief = context.candidates[later.leader], later.belief
-    coloured = (colour(observe(candidate, belief.point, belief.noise, samples)) > 0).any()
+    coloured = (colour(follow(candidate, belief.point, belief.noise, samples)) > 0).any()
     open_questions = any(estimate.caveat for estimate in estimates(candidate, belief).values())
     swings = np.abs(np.diff(samples.inputs, axis=0)).sum(axis=0) / (samples.inputs.std(axis=0) + 1e-300)
     monotonous = len(swings) > 0 and swings.max() < VARIED

@@ -16,7 +16,7 @@ from twin.rlabc.candidate import Candidate
 from twin.rlabc.estimation import bounded_step
 from twin.rlabc.explanation import Explanation
 from twin.rlabc.kalman import Integers
-from twin.rlabc.observer import Sums
+from twin.rlabc.tape import Sums
 from twin.samples import Floats
 
 PACES = np.array([0.01, 0.2, 3.0])

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from twin.rlabc.algebra import conditioned, inverse, log_determinant
 from twin.rlabc.candidate import Candidate
 from twin.rlabc.explanation import Explanation, Noise
-from twin.rlabc.observer import Sums, Tape, observe
+from twin.rlabc.observer import blank_memory, follow, observe
+from twin.rlabc.tape import Sums, Tape, Trail
 from twin.samples import Floats, Samples
 
 SETTLED = 0.1
@@ -21,6 +22,8 @@ RULED_OUT = 4.0
 """The loss of deviance at which the data rule a noise level out."""
 FINEST = 32
 """The most refinement of the integrator's steps."""
+PIECE = 2**18
+"""Numbers on a tape that still fits the processor's cache."""
 HIDDEN_GROUPS = 4
 """Data seldom tell apart the disturbances of more hidden states than this."""
 
@@ -37,6 +40,25 @@ class Stretch(NamedTuple):
         memory = None if self.memory is None else self.memory.copy()
         return observe(candidate, point, noise, self.samples, self.first, self.last, memory, gating)
 
+    def trail(self, candidate: Candidate, point: Floats, noise: Noise, gating: bool = True) -> Trail:
+        memory = None if self.memory is None else self.memory.copy()
+        return follow(candidate, point, noise, self.samples, self.first, self.last, memory, gating)
+
+    def sums(self, candidate: Candidate, point: Floats, noise: Noise, gating: bool = True) -> tuple[Trail, Sums]:
+        """The trail is a whole tape, unless that would be large. Then only a piece is held at a time."""
+        n, last = len(candidate.sensors), len(self.samples) if self.last is None else self.last
+        rows = max(PIECE // ((n + candidate.size - candidate.free) * (n + candidate.size)), 1)
+        if last - self.first <= rows:
+            tape = self.tape(candidate, point, noise, gating)
+            return tape, tape.sums()
+        memory = blank_memory(candidate) if self.memory is None else self.memory.copy()
+        deviation, trails, parts = np.zeros((n, candidate.size)), [], []
+        for first in range(self.first, last, rows):
+            tape = observe(candidate, point, noise, self.samples, first, min(first + rows, last), memory, gating)
+            trails.append(tape.trail())
+            parts.append(tape.sums(deviation))
+        return Trail.join(trails), Sums(*(sum(each) for each in zip(*parts, strict=True)))
+
 
 class Posterior(NamedTuple):
     explanation: Explanation
@@ -45,7 +67,7 @@ class Posterior(NamedTuple):
     penalty: float
     """Occam's: with deviance ÷ dispersion, it makes minus twice the log of the evidence."""
     readings: int
-    tape: Tape
+    trail: Trail
 
 
 def bounded_step(candidate: Candidate, point: Floats, curvature: Floats, slope: Floats) -> Floats:
@@ -75,12 +97,11 @@ def fit_parameters(
     """The most probable point, given the prior and the stretch."""
     noise, point = prior.noise, prior.point if start is None else start
 
-    def judge(point: Floats) -> tuple[Tape, Sums, float]:
-        tape = stretch.tape(candidate, point, noise, gating)
-        sums, away = tape.sums(), point - prior.point
-        return tape, sums, sums.deviance / noise.dispersion + float(away @ prior.precision @ away)
+    def judge(point: Floats) -> tuple[Trail, Sums, float]:
+        (trail, sums), away = stretch.sums(candidate, point, noise, gating), point - prior.point
+        return trail, sums, sums.deviance / noise.dispersion + float(away @ prior.precision @ away)
 
-    (tape, sums, cost), damping = judge(point), 0.0
+    (trail, sums, cost), damping = judge(point), 0.0
     for _ in range(steps):
         curvature = conditioned(sums.information) / noise.dispersion + prior.precision
         slope = sums.score / noise.dispersion - prior.precision @ (point - prior.point)
@@ -88,29 +109,29 @@ def fit_parameters(
         if step @ (2 * slope - curvature @ step) < settled:
             break
         step *= LONGEST_STEP / np.abs(step[: candidate.free]).max(initial=LONGEST_STEP)
-        new_tape, new_sums, tried_cost = judge(point + step)
+        new_trail, new_sums, tried_cost = judge(point + step)
         if not tried_cost < cost:
-            new_tape, new_sums, tried_cost = judge(point + (step := step / 4))
+            new_trail, new_sums, tried_cost = judge(point + (step := step / 4))
             damping = max(30 * damping, 1e-3)
         else:
             damping /= 10
         if tried_cost < cost:
-            point, tape, sums, cost = point + step, new_tape, new_sums, tried_cost
+            point, trail, sums, cost = point + step, new_trail, new_sums, tried_cost
     precision = conditioned(sums.information) / noise.dispersion + prior.precision
     away = point - prior.point
     penalty = away @ prior.precision @ away + log_determinant(precision) - log_determinant(prior.precision)
     explanation = Explanation(prior.model, candidate.clip(point), precision, noise)
-    return Posterior(explanation, sums.deviance, float(penalty), sums.readings, tape)
+    return Posterior(explanation, sums.deviance, float(penalty), sums.readings, trail)
 
 
 def sensor_floor(noise: Noise) -> Floats:
     return np.maximum((PRECISION * noise.signals.spread) ** 2, noise.signals.quantum**2 / 12)
 
 
-def rescaled(noise: Noise, tape: Tape) -> Noise:
-    """With every variance scaled alike, so that the tape's errors would have unit size."""
-    counted = tape.weights > 0
-    factor = float(np.mean(tape.errors[counted] ** 2)) if counted.any() else 1.0
+def rescaled(noise: Noise, trail: Trail) -> Noise:
+    """With every variance scaled alike, so that the trail's errors would have unit size."""
+    counted = trail.weights > 0
+    factor = float(np.mean(trail.errors[counted] ** 2)) if counted.any() else 1.0
     return replace(
         noise, process=noise.process * factor, sensor=np.maximum(noise.sensor * factor, sensor_floor(noise))
     )
@@ -134,19 +155,19 @@ def fit_noise(candidate: Candidate, point: Floats, noise: Noise, stretch: Stretc
     def with_logs(logs: Floats) -> Noise:
         return replace(noise, process=np.exp(logs[:states]), sensor=np.exp(logs[states:]))
 
-    def run(logs: Floats) -> Tape:
-        return stretch.tape(candidate, point, with_logs(logs))
+    def run(logs: Floats) -> Trail:
+        return stretch.trail(candidate, point, with_logs(logs))
 
     logs = np.maximum(np.log(np.concatenate((noise.process, noise.sensor)) + 1e-300), floor)
-    tape, groups, outputs = run(logs), _alike_states(candidate), len(noise.sensor)
+    trail, groups, outputs = run(logs), _alike_states(candidate), len(noise.sensor)
     units = np.vstack((np.pad(groups, ((0, 0), (0, outputs))), np.eye(len(logs))[states:]))
     for _ in range(steps):
         nudged = [run(logs + nudge * unit) for unit in units]
-        same = np.all([(other.weights > 0) == (tape.weights > 0) for other in nudged], axis=0)
-        weights, errors = (tape.weights * same).ravel(), tape.errors.ravel()
-        d_error = np.array([(other.whitened - tape.whitened).ravel() for other in nudged])
+        same = np.all([(other.weights > 0) == (trail.weights > 0) for other in nudged], axis=0)
+        weights, errors = (trail.weights * same).ravel(), trail.errors.ravel()
+        d_error = np.array([(other.whitened - trail.whitened).ravel() for other in nudged])
         d_error *= weights / nudge
-        d_log = np.array([(other.log_variances - tape.log_variances).ravel() for other in nudged])
+        d_log = np.array([(other.log_variances - trail.log_variances).ravel() for other in nudged])
         d_log *= (weights > 0) / nudge
         d_raw = d_error + errors * d_log / 2
         gradient = 2 * d_error @ errors + d_log.sum(axis=1)
@@ -157,8 +178,8 @@ def fit_noise(candidate: Candidate, point: Floats, noise: Noise, stretch: Stretc
             break
         for length in (1.0, 0.3):
             moved = np.maximum(logs + length * np.clip(step, -4, 4) @ units, floor)
-            if (tried := run(moved)).cost.sum() < tape.cost.sum():
-                logs, tape = moved, tried
+            if (tried := run(moved)).cost.sum() < trail.cost.sum():
+                logs, trail = moved, tried
                 break
         else:
             break
@@ -171,8 +192,8 @@ def wary(candidate: Candidate, fitted: Posterior, stretch: Stretch) -> Explanati
     noise = belief.noise
     if not len(noise.process):
         return belief
-    tape = stretch.tape(candidate, belief.point, noise)
-    ceiling, information = tape.cost.sum(), tape.sums().information
+    trail, before = stretch.sums(candidate, belief.point, noise)
+    ceiling = trail.cost.sum()
     groups = _alike_states(candidate) > 0
     for unit in groups:
         ceiling += RULED_OUT / len(groups)
@@ -180,14 +201,13 @@ def wary(candidate: Candidate, fitted: Posterior, stretch: Stretch) -> Explanati
         unit &= high > low
         for _ in range(5 if unit.any() else 0):
             tried = replace(noise, process=np.where(unit, np.exp(middle := (low + high) / 2), noise.process))
-            if (other := stretch.tape(candidate, belief.point, tried)).cost.sum() < ceiling:
-                noise, tape, low = tried, other, middle
+            if stretch.trail(candidate, belief.point, tried).cost.sum() < ceiling:
+                noise, low = tried, middle
             else:
                 high = middle
     # The belief widens by as much as these disturbances widen the stretch's own.
-    spreads = [
-        inverse(conditioned(each) + candidate.vague) for each in (tape.sums().information, information)
-    ]
+    after = stretch.sums(candidate, belief.point, noise)[1]
+    spreads = [inverse(conditioned(each.information) + candidate.vague) for each in (after, before)]
     sizes, directions = np.linalg.eigh((spreads[0] - spreads[1])[: candidate.free, : candidate.free])
     covariance = inverse(belief.precision)
     covariance[: candidate.free, : candidate.free] += directions * np.maximum(sizes, 0) @ directions.T
@@ -198,10 +218,10 @@ def fit_refinement(candidate: Candidate, point: Floats, noise: Noise, stretch: S
     """With the coarsest steps whose error is lost in the noise."""
     if not len(noise.process) or candidate.model.dt:
         return noise
-    coarse = stretch.tape(candidate, point, noise := replace(noise, refinement=1))
+    coarse = stretch.trail(candidate, point, noise := replace(noise, refinement=1))
     while noise.refinement < FINEST:
         finer = replace(noise, refinement=2 * noise.refinement)
-        fine = stretch.tape(candidate, point, finer)
+        fine = stretch.trail(candidate, point, finer)
         moved = (fine.whitened - coarse.whitened) * fine.weights * coarse.weights
         if np.mean(np.minimum(moved**2, 1)) < 2e-4:
             break

@@ -124,18 +124,18 @@ def outgrow(context: Context, regime: Regime, doubt: Doubt) -> None:
     court = Court(context.candidates, doubt.against or regime.standing(), samples, *rows, 0.0)
     court = court._replace(onset=court.locate_onset(max(2 * rows[1] - rows[2], rows[0])))
     stretch, learnt = court.stretch(belief), context.buffer.rows(learning.begun, state.now)
-    tape = stretch.tape(candidate, belief.point, belief.noise)
-    missed = tape.predicted - samples.outputs[court.onset : court.last]
+    trail = stretch.trail(candidate, belief.point, belief.noise)
+    missed = trail.predicted - samples.outputs[court.onset : court.last]
     if (np.median(np.nan_to_num(np.abs(missed)), axis=0) > FAR_OFF * describe(learnt).spread).any():
         return
     best = court.hear().best
     if best.cause != "unexplained" and not belief.noise.slowed:
-        changed = court.stretch(best.belief if best.cause == "model" else belief).tape(
+        changed = court.stretch(best.belief if best.cause == "model" else belief).trail(
             context.candidates[best.belief.model], best.belief.point, best.belief.noise
         )
         # What a rough model gets wrong comes and goes. A fault still shows in the later half.
-        lasts = (tape.cost - changed.cost)[len(tape) // 2 :].sum() > DECISIVE
-        if lasts and best.deviance < allowed_deviance(tape, LOOSER):
+        lasts = (trail.cost - changed.cost)[len(trail) // 2 :].sum() > DECISIVE
+        if lasts and best.deviance < allowed_deviance(trail, LOOSER):
             return
     learning.latest, watch = appraise(context.candidates, learnt, context.settings, regime.standing())
     commission(context, learning.latest, learnt)

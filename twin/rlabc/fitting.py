@@ -16,7 +16,7 @@ from twin.rlabc.explanation import Noise
 from twin.rlabc.horizon import FOR_SIMULATING, slow_down
 from twin.rlabc.identification import NOISE_ROWS, guess_noise, identify, liveliest
 from twin.rlabc.kalman import LOST
-from twin.rlabc.observer import observe
+from twin.rlabc.observer import follow
 from twin.rlabc.rehearsal import rehearse
 from twin.rlabc.settings import Settings
 from twin.rlabc.signals import describe, has_inputs, usable
@@ -77,7 +77,7 @@ def fit(twin: str, asset: str, candidates: Sequence[Model], samples: Samples) ->
         belief, slowed = beliefs[index], slow_down(candidate, found[index], samples, FOR_SIMULATING)
         if slowed.surprise > TELLING:
             belief = calibrate(candidate, slowed.fitted.explanation, samples, Settings())[0]
-        tape = observe(candidate, belief.point, belief.noise, samples)
+        trail = follow(candidate, belief.point, belief.noise, samples)
         record = Fit(
             twin,
             asset,
@@ -86,7 +86,7 @@ def fit(twin: str, asset: str, candidates: Sequence[Model], samples: Samples) ->
             method="rl-abc",
             probability=float(probabilities(evidences)[index]),
             parameters=estimates(candidate, belief),
-            error=errors(candidate.model, samples, np.where(tape.weights > 0, tape.predicted, np.nan)),
+            error=errors(candidate.model, samples, np.where(trail.weights > 0, trail.predicted, np.nan)),
         )
         fits.append(Fitted(record, candidate.model, candidate.named(belief.point), belief.noise))
     return fits
@@ -134,6 +134,6 @@ def predict(
             noise = replace(noise, refinement=FREE_RUN_REFINEMENT)
         # With no readings to find the state by, every input has to be believed.
         signals = replace(noise.signals, period=signals.period, glitch=np.full_like(signals.glitch, np.inf))
-        tape = observe(candidate, point, replace(noise, signals=signals), rows)
-        trajectory.outputs[whole], trajectory.states[whole] = tape.predicted, tape.states[:, 0]
+        trail = follow(candidate, point, replace(noise, signals=signals), rows)
+        trajectory.outputs[whole], trajectory.states[whole] = trail.predicted, trail.states[:, 0]
     return trajectory

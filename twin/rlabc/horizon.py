@@ -13,7 +13,7 @@ from twin.rlabc.candidate import Candidate
 from twin.rlabc.estimation import Posterior, Stretch, fit_parameters, rescaled
 from twin.rlabc.explanation import Explanation
 from twin.rlabc.kalman import OUTLIER
-from twin.rlabc.observer import Tape
+from twin.rlabc.tape import Trail
 from twin.rlabc.scatter import autocorrelations
 from twin.rlabc.settings import Settings
 from twin.rlabc.signals import tame
@@ -39,21 +39,21 @@ class Slowed(NamedTuple):
 
 
 def _variances(fitted: Posterior) -> Floats:
-    tape = fitted.tape
+    trail = fitted.trail
     return np.asarray(
-        np.exp((tape.log_variances * tape.scored).sum(axis=0) / np.maximum(tape.scored.sum(axis=0), 1))
+        np.exp((trail.log_variances * trail.scored).sum(axis=0) / np.maximum(trail.scored.sum(axis=0), 1))
     )
 
 
 def follows_too_closely(fitted: Posterior) -> bool:
     """Whether the observer leans on some sensor, and yet its errors there are not white."""
     close = 1 - fitted.explanation.noise.sensor / _variances(fitted) > CLOSE
-    return bool((colour(fitted.tape)[close] > COLOURED).any())
+    return bool((colour(fitted.trail)[close] > COLOURED).any())
 
 
-def colour(tape: Tape) -> Floats:
+def colour(trail: Trail) -> Floats:
     """[outputs] Above zero where the errors are not white."""
-    return autocorrelations(tape.errors, LAGS)[1]
+    return autocorrelations(trail.errors, LAGS)[1]
 
 
 def slow_down(
@@ -70,16 +70,16 @@ def slow_down(
         )
         # Until the noise is to scale, nothing can be told to be a spike.
         for gating in (False, True, True):
-            noise = rescaled(noise, stretch.tape(candidate, point, noise, gating))
+            noise = rescaled(noise, stretch.trail(candidate, point, noise, gating))
             prior = Explanation(likeliest.model, candidate.centre, candidate.vague, noise)
             slow = fit_parameters(candidate, prior, stretch, point, steps=12, gating=gating, settled=1.0)
             point = slow.explanation.point
-        regret = stretch.tape(candidate, likeliest.point, noise).cost.sum() - slow.deviance
+        regret = stretch.trail(candidate, likeliest.point, noise).cost.sum() - slow.deviance
         chance = candidate.free + 4 * np.sqrt(2 * candidate.free) + 4
         if regret > chance:
             chance *= calibrate(candidate, slow.explanation, samples, Settings())[0].noise.dispersion
         # A slow observer loses a chaotic plant now and then, which says nothing of the parameters.
-        lost = np.mean(np.abs(slow.tape.errors) >= OUTLIER * 0.999) > LOST_SHARE and not follows_too_closely(
+        lost = np.mean(np.abs(slow.trail.errors) >= OUTLIER * 0.999) > LOST_SHARE and not follows_too_closely(
             fitted
         )
         found.append(Slowed(slow, 0.0 if lost else float(np.nan_to_num(regret / chance))))

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from twin.records import Cause
 from twin.rlabc.algebra import inverse
 from twin.rlabc.candidate import UNIFORM, Candidate
-from twin.rlabc.estimation import Stretch, fit_parameters, rescaled
+from twin.rlabc.estimation import Posterior, Stretch, fit_parameters, rescaled
 from twin.rlabc.explanation import Explanation, Standing
 from twin.rlabc.identification import transplant
 from twin.rlabc.kalman import OUTLIER
-from twin.rlabc.observer import Tape, lead_in, memory_at, observe
+from twin.rlabc.observer import lead_in, memory_at, observe
+from twin.rlabc.tape import Tape, Trail
 from twin.rlabc.watch import PLAUSIBLE, lent_noise, scatter_of
 from twin.samples import Floats, Samples
 
@@ -118,10 +119,10 @@ class Verdict(NamedTuple):
         return min(others, default=np.inf) - self.evidences[0]
 
 
-def allowed_deviance(tape: Tape, growth: float) -> float:
-    """The deviance, on the tape's rows, of errors with `growth` times the variance that it expects."""
-    rows = tape.scored.any(axis=1).sum()
-    return float(((tape.log_variances + 1) * tape.scored).sum() + (growth - 1) * rows + 3 * np.sqrt(2 * rows))
+def allowed_deviance(trail: Trail, growth: float) -> float:
+    """The deviance, on the trail's rows, of errors with `growth` times the variance that it expects."""
+    rows = trail.scored.any(axis=1).sum()
+    return float(((trail.log_variances + 1) * trail.scored).sum() + (growth - 1) * rows + 3 * np.sqrt(2 * rows))
 
 
 def most_moved(before: Explanation, after: Explanation, among: list[int]) -> list[int]:
@@ -135,6 +136,12 @@ def widened(candidate: Candidate, belief: Explanation, moved: list[int]) -> Expl
     covariance = inverse(belief.precision)
     covariance[moved, moved] += (PLAUSIBLE * candidate.magnitude(belief.point)[moved]) ** 2
     return replace(belief, precision=inverse(covariance))
+
+
+def _tape_of(candidate: Candidate, fitted: Posterior, stretch: Stretch) -> Tape:
+    if isinstance(fitted.trail, Tape):
+        return fitted.trail
+    return stretch.tape(candidate, fitted.explanation.point, fitted.explanation.noise)
 
 
 def _promise(candidate: Candidate, belief: Explanation, tape: Tape) -> Floats:
@@ -160,13 +167,13 @@ class Court(NamedTuple):
         )
         return Stretch(self.samples, self.onset, self.last, memory)
 
-    def fits(self, tape: Tape) -> bool:
+    def fits(self, trail: Trail) -> bool:
         """Whether each output's errors are about the usual size, or too small to matter."""
-        before, readings = self.before.belief, np.maximum(tape.scored.sum(axis=0), 1)
+        before, readings = self.before.belief, np.maximum(trail.scored.sum(axis=0), 1)
         loudness = scatter_of(self.candidates[before.model], before).loudness
-        usual = (tape.errors**2).sum(axis=0) / readings / loudness < TOO_LARGE + 3 * np.sqrt(2 / readings)
+        usual = (trail.errors**2).sum(axis=0) / readings / loudness < TOO_LARGE + 3 * np.sqrt(2 / readings)
         raw = np.where(
-            tape.weights > 0, self.samples.outputs[tape.first : tape.first + len(tape)] - tape.predicted, 0
+            trail.weights > 0, self.samples.outputs[trail.first : trail.first + len(trail)] - trail.predicted, 0
         )
         slight = (
             np.sqrt((raw**2).sum(axis=0) / readings) < self.smallest_change * before.noise.signals.spread / 2
@@ -183,7 +190,7 @@ class Court(NamedTuple):
     ) -> tuple[Hypothesis, Tape]:
         candidate = self.candidates[prior.model]
         fitted = fit_parameters(candidate, prior, stretch, start, settled=0.5)
-        belief, tape, deviance = fitted.explanation, fitted.tape, fitted.deviance
+        belief, tape, deviance = fitted.explanation, _tape_of(candidate, fitted, stretch), fitted.deviance
         moved = most_moved(prior, belief, moved)
         cause: Cause = "sensor" if moved and moved[0] >= candidate.free else "parameter"
         ramp, variance, drift = 0.0, np.inf, 0.0
@@ -271,12 +278,12 @@ class Court(NamedTuple):
         before = self.before.belief
         candidate, stretch = self.candidates[before.model], self.stretch(before)
         unchanged = fit_parameters(candidate, before, stretch, steps=2)
-        found = self._own(stretch, unchanged.tape, also)
+        found = self._own(stretch, _tape_of(candidate, unchanged, stretch), also)
         for model in range(len(self.candidates)):
             if model != before.model:
                 found += self._rival(model, stretch)
-        noisier = replace(before, noise=rescaled(before.noise, unchanged.tape))
-        deviance = float(stretch.tape(candidate, noisier.point, noisier.noise).cost.sum())
+        noisier = replace(before, noise=rescaled(before.noise, unchanged.trail))
+        deviance = float(stretch.trail(candidate, noisier.point, noisier.noise).cost.sum())
         found.append(Hypothesis("unexplained", [], before, noisier, deviance, MERE_NOISE, fits=False))
 
         evidences = np.array(
@@ -284,7 +291,7 @@ class Court(NamedTuple):
         )
         evidences = np.nan_to_num(evidences - unchanged.penalty, nan=np.inf)
         # A rival whose own noise levels are high enough to excuse anything explains nothing.
-        usual = allowed_deviance(unchanged.tape, LOOSER)
+        usual = allowed_deviance(unchanged.trail, LOOSER)
         for index, each in enumerate(found):
             if (
                 self.candidates[each.belief.model].model.states != candidate.model.states

@@ -16,7 +16,8 @@ from twin.rlabc.estimation import (
 )
 from twin.rlabc.explanation import Explanation, Noise, Signals
 from twin.rlabc.kalman import LOST
-from twin.rlabc.observer import Tape, observe
+from twin.rlabc.observer import follow
+from twin.rlabc.tape import Trail
 from twin.rlabc.signals import tame
 from twin.samples import Floats, Samples
 
@@ -50,9 +51,9 @@ def scattered(count: int, dimensions: int) -> Floats:
     return np.asarray((0.5 + np.outer(np.arange(count), root ** -np.arange(1.0, dimensions + 1))) % 1)
 
 
-def _located(noise: Noise, tape: Tape) -> Noise:
-    """With the states' whereabouts taken from a tape, less its start."""
-    states = tape.states[len(tape) // 4 :, 0][tape.cost[len(tape) // 4 :] < LOST]
+def _located(noise: Noise, trail: Trail) -> Noise:
+    """With the states' whereabouts taken from a trail, less its start."""
+    states = trail.states[len(trail) // 4 :, 0][trail.cost[len(trail) // 4 :] < LOST]
     if not states.size:
         return noise
     centre = states.mean(axis=0)
@@ -73,15 +74,15 @@ def guess_noise(
         process=(measured * spread) ** 2,
         sensor=(GUESSED_SENSOR * signals.spread) ** 2,
     )
-    noise = _located(tied, observe(candidate, point, tied, samples, gating=False))
+    noise = _located(tied, follow(candidate, point, tied, samples, gating=False))
     return replace(noise, process=(GUESSED_PROCESS * noise.reach / 3) ** 2)
 
 
-def _misfit(tape: Tape) -> float:
+def _misfit(trail: Trail) -> float:
     """The deviance as it would be if all variances were scaled to suit the errors."""
-    readings = max(tape.scored.sum(), 1)
-    logs = (tape.log_variances * tape.scored).sum()
-    return float(readings * np.log(max(tape.cost.sum() - logs, 1e-300) / readings) + logs)
+    readings = max(trail.scored.sum(), 1)
+    logs = (trail.log_variances * trail.scored).sum()
+    return float(readings * np.log(max(trail.cost.sum() - logs, 1e-300) / readings) + logs)
 
 
 def _descend(
@@ -90,14 +91,14 @@ def _descend(
     """Improve a rough start. The noise is scaled to the errors as they shrink."""
     point, noise, misfit = belief.point, belief.noise, np.inf
     for _ in range(rounds):
-        tape = stretch.tape(candidate, point, noise, gating=False)
-        misfit, before = _misfit(tape), misfit
+        trail = stretch.trail(candidate, point, noise, gating=False)
+        misfit, before = _misfit(trail), misfit
         if not before - misfit > 2:
             break
-        noise = rescaled(_located(noise, tape), tape)
+        noise = rescaled(_located(noise, trail), trail)
         prior = Explanation(belief.model, candidate.centre, candidate.vague, noise)
         point = fit_parameters(candidate, prior, stretch, point, steps=5, gating=False).explanation.point
-    return _misfit(stretch.tape(candidate, point, noise, gating=False)), replace(
+    return _misfit(stretch.trail(candidate, point, noise, gating=False)), replace(
         belief, point=point, noise=noise
     )
 
@@ -121,7 +122,7 @@ def search(
     starts = []
     for index, point in enumerate(points):
         noise = guess_noise(candidate, point, window, signals, whereabouts[index % len(whereabouts)])
-        misfit = _misfit(stretch.tape(candidate, point, noise, gating=False))
+        misfit = _misfit(stretch.trail(candidate, point, noise, gating=False))
         starts.append(
             (-np.inf if index < len(hints) else misfit, Explanation(model, point, candidate.vague, noise))
         )
@@ -140,7 +141,7 @@ def polish(candidate: Candidate, belief: Explanation, samples: Samples, signals:
         replace(belief.noise, signals=signals, scatter=None, slowed=False, dispersion=1.0),
     )
     noise = replace(noise, sensor=np.maximum(noise.sensor, sensor_floor(noise)))
-    noise = _located(noise, part.tape(candidate, point, noise))
+    noise = _located(noise, part.trail(candidate, point, noise))
     deviance = np.inf
     for turn in range(12):
         noise = fit_noise(candidate, point, noise, part, steps=4)

@@ -6,7 +6,7 @@ from twin.rlabc import faults
 from twin.rlabc.commissioning import appraise
 from twin.rlabc.explanation import DECISIVE_ROWS, Explanation
 from twin.rlabc.hypotheses import DECISIVE, LOOSER, Court, Hypothesis, Verdict, allowed_deviance, most_moved
-from twin.rlabc.observer import observe
+from twin.rlabc.observer import follow
 from twin.rlabc.recovery import JUMP_ROWS, LONGEST_TAIL, end_during_inquiry, suspicion_on
 from twin.rlabc.regime import LONGEST_BLOCK
 from twin.rlabc.state import Context, Doubt, Fault, Inquiry
@@ -138,8 +138,8 @@ def _stuck(context: Context, inquiry: Inquiry) -> int | None:
             continue
         # An asset at rest may read exactly zero, which is no fault if the model rests there too.
         belief = inquiry.before.belief
-        tape = observe(context.candidates[belief.model], belief.point, belief.noise, recent)
-        if inquiry.stalled == "sensor" or np.ptp(recent.inputs, axis=0).any() or (tape.errors**2).mean() > 1:
+        trail = follow(context.candidates[belief.model], belief.point, belief.noise, recent)
+        if inquiry.stalled == "sensor" or np.ptp(recent.inputs, axis=0).any() or (trail.errors**2).mean() > 1:
             return sensor
     return None
 
@@ -190,10 +190,10 @@ def _search(context: Context, fault: Fault, inquiry: Inquiry, verdict: Verdict) 
     )
     # New noise levels could excuse anything, so the old ones judge.
     if candidate.model.states == old.model.states:
-        tape = observe(candidate, belief.point, before.noise, context.seen(), context.at(first), context.here)
-        explained = _court(context, inquiry, first).fits(tape)
+        trail = follow(candidate, belief.point, before.noise, context.seen(), context.at(first), context.here)
+        explained = _court(context, inquiry, first).fits(trail)
     else:
-        usual = observe(old, before.point, before.noise, samples)
+        usual = follow(old, before.point, before.noise, samples)
         explained = standing.deviances[standing.leader] < allowed_deviance(usual, LOOSER)
     if not explained or (candidate is old and not candidate.free):
         faults.stall(context, fault, inquiry)

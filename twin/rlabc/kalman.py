@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from models.calling import compiled, inlined
+from models.calling import FREE, borrowing, compiled, inlined
+from models.simd import WIDTH, copy_corner, keep_loops_short, load, load_within, padded_zeros, plus_product, store, total_of, zeros
 from models.stepping import advance, initialise, observe, workspace
 from twin.samples import Floats
 
@@ -59,39 +60,24 @@ def memory_size(states: int, outputs: int) -> int:
     return states + states**2 + 3 * outputs + 4
 
 
-@compiled
+@borrowing
 def _doubt_inputs(
-    code: Integers,
-    work: Floats,
-    x: Floats,
-    p: Floats,
-    t: Floats,
-    inputs: Floats,
-    k: int,
-    period: float,
-    roughness: Floats,
-    refinement: int,
-    added: Floats,
+    design: Design, work: Floats, x: Floats, rows: Any, k: int, ends: Floats, moves: Floats
 ) -> None:
-    """Write into `added` the covariance that comes of not knowing the inputs between two late rows."""
-    n, m = len(x), inputs.shape[1]
-    steps = (t[k] - t[k - 1]) / period
-    times, ends = np.empty(2), np.empty((2, m))
-    times[0], times[1] = t[k - 1], t[k]
-    starts, skip = np.zeros(2, np.bool_), np.empty((0, 0))
-    plain, moved = np.empty(n), np.empty(n)
-    for shifted in range(-1, m):
+    """Between two late rows the inputs are in doubt. Write how each would move the state into `moves`."""
+    times, inputs, starts, no_tangent = rows[0][k - 1 : k + 1], rows[1], rows[3][k - 1 : k + 1], moves[:0]
+    m, steps = inputs.shape[1], (times[1] - times[0]) / design.period
+    for shifted in range(m, -1, -1):
         for j in range(m):
-            doubt = (1 - 1 / steps) * (abs(inputs[k, j] - inputs[k - 1, j]) + steps * roughness[j])
+            doubt = (1 - 1 / steps) * (abs(inputs[k, j] - inputs[k - 1, j]) + steps * design.roughness[j])
             ends[0, j] = inputs[k - 1, j] + doubt * (j == shifted)
             ends[1, j] = inputs[k, j] + doubt * (j == shifted)
-        state = plain if shifted < 0 else moved
-        for i in range(n):
+        state = moves[shifted]
+        for i in range(len(x)):
             state[i] = x[i]
-        advance(code, work, state, skip, p, times, ends, starts, len(times) - 1, refinement)
-        for i in range(n):
-            for j in range(n):
-                added[i, j] += (state[i] - plain[i]) * (state[j] - plain[j])
+        advance(design.code, work, state, no_tangent, design.p, times, ends, starts, len(ends) - 1, design.refinement)
+        for i in range(len(x) if shifted < m else 0):
+            state[i] -= moves[m, i]
 
 
 @inlined
@@ -110,7 +96,7 @@ def _is_shaken(glitch: Floats, inputs: Floats, k: int, history: Floats, counters
     return shaken
 
 
-@compiled
+@borrowing
 def _acquire(
     design: Design,
     readings: Floats,
@@ -137,22 +123,29 @@ def _acquire(
 
 
 @inlined
-def _spread(covariance: Floats, tangent: Floats, added: Floats, product: Floats) -> None:
-    """P = F P Fᵀ + added, which is cleared."""
+def _spread(covariance: Floats, tangent: Floats, product: Floats, flipped: Floats) -> None:
+    """P = F P Fᵀ, as F (F P)ᵀ, since F has zeros to skip."""
     n = len(covariance)
     for i in range(n):
+        for j in range(0, n, WIDTH):
+            store(product, i, j, plus_product(zeros(WIDTH), tangent, i, covariance, j))
         for j in range(n):
-            total = 0.0
-            for q in range(n):
-                total += tangent[i, q] * covariance[q, j]
-            product[i, j] = total
+            flipped[j, i] = product[i, j]
     for i in range(n):
-        for j in range(i + 1):
-            total = added[i, j]
-            for q in range(n):
-                total += product[i, q] * tangent[j, q]
-            covariance[i, j] = covariance[j, i] = total
-            added[i, j] = added[j, i] = 0.0
+        for j in range(0, i + 1, WIDTH):
+            store(covariance, i, j, plus_product(zeros(WIDTH), tangent, i, flipped, j))
+    for i in range(n):
+        for j in range(i):
+            covariance[j, i] = covariance[i, j]
+
+
+@inlined
+def _add_square(covariance: Floats, factors: Floats, row: int, sign: float) -> None:
+    """Adds or takes away the outer product of a padded row with itself."""
+    for j in range(0, len(covariance), WIDTH):
+        part = load(factors, row, j, zeros(WIDTH)) * sign
+        for i in range(len(covariance)):
+            store(covariance, i, j, load(covariance, i, j, part) + part * factors[row, i])
 
 
 @inlined
@@ -202,134 +195,120 @@ def _whiten(factor: Floats, whitening: Floats, a: int, least: float, used: bool)
 
 
 @inlined
-def _correct(
-    x: Floats,
-    covariance: Floats,
-    cross: Floats,
-    jacobian: Floats,
-    whitening: Floats,
-    columns: Floats,
-    reading: Floats,
-    gain: Floats,
-) -> None:
+def _keep(
+    jacobian: Floats, whitening: Floats, pulls: Floats, tangent: Floats, reading: Floats, gain: Floats
+) -> float:
+    """Completes a row of a tape. The result is finite if its derivatives are."""
+    check, lanes = 0.0, zeros(WIDTH)
     for a in range(len(jacobian)):
         for j in range(jacobian.shape[1]):
             total = 0.0
             for b in range(a + 1):
                 total += whitening[a, b] * jacobian[b, j]
             reading[a, j] = total
-        for i in range(len(x)):
-            total = 0.0
-            for b in range(a + 1):
-                total += cross[i, b] * whitening[a, b]
-            gain[i, a] = total
-            x[i] += total * columns[ERROR, a]
-        for i in range(len(x)):
-            for j in range(len(x)):
-                covariance[i, j] -= gain[i, a] * gain[j, a]
-
-
-@inlined
-def _total(matrix: Floats) -> float:
-    total = 0.0
-    for i in range(matrix.shape[0]):
-        for j in range(matrix.shape[1]):
-            total += matrix[i, j]
-    return total
+            check += total
+        for i in range(len(gain)):
+            gain[i, a] = pulls[a, i]
+    # The covariance has met the other columns.
+    for j in range(len(tangent), tangent.shape[1], WIDTH):
+        for i in range(len(tangent)):
+            lanes += load_within(tangent, i, j, zeros(WIDTH))
+    return check + total_of(lanes)
 
 
 @compiled
 def run_filter(
     fields: tuple[Any, ...],
     memory: Floats,
-    t: Floats,
-    inputs: Floats,
-    outputs: Floats,
-    starts: NDArray[np.bool_],
+    rows: tuple[Floats, Floats, Floats, NDArray[np.bool_]],
     first: int,
-    substeps: Integers,
-    transition: Floats,
-    reading: Floats,
-    whitening: Floats,
-    gain: Floats,
-    columns: Floats,
-    states: Floats,
-    cost: Floats,
+    trail: tuple[Integers, Floats, Floats, Floats],
+    matrices: tuple[Floats, Floats, Floats, Floats],
 ) -> None:
     """Filter the rows from `first` on, from `memory` and back into it, filling the arrays of a `Tape`.
 
     `fields` are those of a `Design`: Numba is quick to take a plain tuple, and slow to take a named one.
+    For a mere `Trail`, the `matrices` are room for one row, and that of the readings is empty.
     """
     design = Design(*fields)
-    code, p, n, o = design.code, design.p, len(design.centre), outputs.shape[1]
-    x, covariance = memory[:n], memory[n : n + n * n].reshape(n, n)
+    n, m, o = len(design.centre), rows[1].shape[1], rows[2].shape[1]
+    kept, wide = memory[n : n + n * n].reshape(n, n), padded_zeros(3 * n + 2 * o + m + 1, n)
     history, counters = memory[n + n * n : -4].reshape(3, o), memory[-4:]
-    work, jacobian, y, errors = workspace(code), np.empty(reading.shape[1:]), np.empty(o), np.empty(o)
-    product, added, cross, factor = np.empty((n, n)), np.zeros((n, n)), np.empty((n, o)), np.empty((o, o))
+    jacobian, factor = np.empty((o, n + design.code[FREE])), np.empty((o + 2, o))
+    scratch = workspace(design.code), wide, jacobian, factor, np.empty((2, m))
+    copy_corner(kept, wide[:n])
+    _filter(design, (memory[:n], history, counters), rows, first, trail, matrices, scratch)
+    copy_corner(wide[:n], kept)
+
+
+@borrowing
+def _filter(design: Design, memory: Any, rows: Any, first: int, trail: Any, matrices: Any, scratch: Any) -> None:
+    keep_loops_short()
+    (x, history, counters), (t, inputs, outputs, starts) = memory, rows
+    (substeps, columns, states, cost), (transition, reading, whitenings, gain) = trail, matrices
+    work, wide, jacobian, factor, ends = scratch
+    code, p, n, o, keeping = design.code, design.p, len(x), len(jacobian), len(reading) > 0
+    covariance, product, flipped = wide[:n], wide[n : 2 * n], wide[2 * n : 3 * n]
+    cross, pulls, moves = wide[3 * n : 3 * n + o], wide[3 * n + o : 3 * n + 2 * o], wide[3 * n + 2 * o :]
+    factor, y, errors = factor[:o], factor[o], factor[o + 1]
 
     for row in range(len(cost)):
-        k, tangent, noted = first + row, transition[row], columns[row]
+        k, noted = first + row, columns[row]
+        tangent, whitening = transition[row * keeping], whitenings[row * keeping]
         steps = (t[k] - t[k - 1]) / design.period if k > 0 else np.inf
         shaken = n > 0 and _is_shaken(design.glitch, inputs, k, history, counters)
         restart = shaken or starts[k] or steps > OUTAGE or not counters[ACQUIRED]
-        for i in range(n):
-            for j in range(tangent.shape[1]):
-                tangent[i, j] = 1.0 if i == j and not restart else 0.0
+        entries = tangent.flat
+        for i in range(tangent.size):
+            entries[i] = 0.0
 
         substeps[row] = 0
         if restart:
             _acquire(design, outputs[k], starts[k], x, covariance, history, counters)
             if starts[k]:
-                initialise(code, x, tangent, p, t, inputs, k)
-            for i in range(n):
-                states[row, 1, i] = np.nan if starts[k] and design.known[i] else x[i]
+                initialise(code, x, tangent[: n * keeping], p, t, inputs, k)
         elif n > 0:
             if steps > LATE:
-                _doubt_inputs(
-                    code, work, x, p, t, inputs, k, design.period, design.roughness, design.refinement, added
-                )
-            substeps[row] = advance(code, work, x, tangent, p, t, inputs, starts, k, design.refinement)
+                _doubt_inputs(design, work, x, rows, k, ends, moves)
             for i in range(n):
-                added[i, i] += design.process[i] * steps
-            _spread(covariance, tangent, added, product)
+                tangent[i, i] = 1.0
+            substeps[row] = advance(code, work, x, tangent, p, t, inputs, starts, k, design.refinement)
+            _spread(covariance, tangent, product, flipped)
+            for i in range(n):
+                covariance[i, i] += design.process[i] * steps
+            for j in range(inputs.shape[1] if steps > LATE else 0):
+                _add_square(covariance, moves, j, 1.0)
+        for i in range(n):
+            states[row, 1, i] = 0.0 if not restart else np.nan if starts[k] and design.known[i] else x[i]
 
         observe(code, x, p, t, inputs, k, y, jacobian)
         scored, row_cost, taken, check = counters[SETTLING] == 0, 0.0, False, 0.0
         for a in range(o):
-            for i in range(n):
-                total = 0.0
-                for q in range(n):
-                    total += covariance[i, q] * jacobian[a, q]
-                cross[i, a] = total
+            for i in range(0, n, WIDTH):
+                store(cross, a, i, plus_product(zeros(WIDTH), jacobian, a, covariance, i))
             for b in range(a + 1):
                 total = 0.0
                 for i in range(n):
-                    total += jacobian[a, i] * cross[i, b]
+                    total += jacobian[a, i] * cross[b, i]
                 factor[a, b] = total
             factor[a, a] = max(factor[a, a], 0.0) + design.sensor[a]
 
-            error, present, voices = (
-                outputs[k, a] - design.offsets[a] - y[a],
-                not math.isnan(outputs[k, a]),
-                0.0,
-            )
+            reading_now, voices = outputs[k, a], 0.0
+            error, present = reading_now - design.offsets[a] - y[a], not math.isnan(reading_now)
             if present:
-                if outputs[k, a] == history[READING, a]:
+                if reading_now == history[READING, a]:
                     # A repeated reading says only that the signal is still within the same step.
                     error = math.copysign(max(abs(error) - design.quantum[a] / 2, 0.0), error)
-                history[READING, a] = outputs[k, a]
+                history[READING, a] = reading_now
                 voices = _screen(error, factor[a, a], history, a) if design.gating else 1.0
             errors[a], taken = error if voices else 0.0, taken or voices > 0
-            pivot, white = _whiten(factor, whitening[row], a, design.sensor[a], voices > 0), 0.0
+            pivot, white = _whiten(factor, whitening, a, design.sensor[a], voices > 0), 0.0
             for b in range(a + 1):
-                white += whitening[row, a, b] * errors[b]
+                white += whitening[a, b] * errors[b]
 
             excess = white**2 / design.heavy
-            noted[ERROR, a], noted[PREDICTED, a], noted[TARGET, a] = (
-                white,
-                y[a] + design.offsets[a],
-                y[a] + errors[a],
-            )
+            noted[ERROR, a], noted[PREDICTED, a] = white, y[a] + design.offsets[a]
+            noted[TARGET, a] = y[a] + errors[a]
             noted[WEIGHT, a] = scored * min(
                 voices, 1.0 if excess <= 1 else math.sqrt(min(voices / excess, 1))
             )
@@ -338,7 +317,14 @@ def run_filter(
             row_cost += white**2 if excess <= 1 else design.heavy * (1 + math.log(excess))
             check += y[a]
 
-        _correct(x, covariance, cross, jacobian, whitening[row], noted, reading[row], gain[row])
+        for a in range(o):
+            for i in range(0, n, WIDTH):
+                store(pulls, a, i, plus_product(zeros(WIDTH), whitening, a, cross, i))
+            for i in range(n):
+                x[i] += pulls[a, i] * noted[ERROR, a]
+            _add_square(covariance, pulls, a, -1.0)
+        if keeping:
+            check += _keep(jacobian, whitening, pulls, tangent, reading[row], gain[row])
         cost[row] = row_cost * scored
         if taken and not scored:
             counters[SETTLING] -= 1
@@ -347,7 +333,9 @@ def run_filter(
         for i in range(n):
             states[row, 0, i] = x[i]
             check += x[i] + covariance[i, i]
-        if not math.isfinite(check + row_cost + _total(tangent) + _total(jacobian)):
+        if not math.isfinite(check + row_cost):
             counters[ACQUIRED], cost[row] = 0, LOST
-            tangent[:], reading[row], whitening[row], gain[row], noted[:] = 0.0, 0.0, 0.0, 0.0, 0.0
+            noted[:] = 0.0
             noted[ERROR], noted[WEIGHT], noted[SCORED], noted[PREDICTED] = OUTLIER, 1.0, 1.0, np.nan
+            if keeping:
+                tangent[:], reading[row], whitening[:], gain[row] = 0.0, 0.0, 0.0, 0.0

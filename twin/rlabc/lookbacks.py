@@ -6,10 +6,12 @@ the information I. U²/I is then twice the log-likelihood ratio of that change (
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from models.calling import compiled, inlined
+from models.calling import borrowing, compiled, inlined
+from models.simd import both_positive, copy_corner, keep_loops_short, load, padded_zeros, plus_product, store, zeros
 from twin.rlabc.kalman import ERROR, WEIGHT, Integers
 from twin.samples import Floats
 
@@ -27,7 +29,7 @@ SCREEN = 0.5
 """The share of its bar from which a statistic counts towards the healthy peak."""
 
 
-@compiled
+@inlined
 def level_of(age: int) -> int:
     level = 0
     while level < LEVELS - 1 and 6 << level < age:
@@ -36,60 +38,43 @@ def level_of(age: int) -> int:
 
 
 @inlined
-def _carry(
-    transition: Floats,
-    reading: Floats,
-    whitening: Floats,
-    gain: Floats,
-    columns: Floats,
-    scale: Floats,
-    deviation: Floats,
-    sums: Floats,
-    scratch: Floats,
-) -> None:
-    """Take one row of a tape into every slot. The innermost loops run over all slots, and so vectorise."""
-    n, o, lanes = len(transition), len(reading), sums.shape[1]
-    free, slope = len(scale) - o, scratch[n]
+def _carry(tape: Any, row: int, j: int, deviation: Floats, sums: Floats, scratch: Floats) -> None:
+    """Take one row of a tape into all the slots of direction `j`, which are one vector."""
+    transition, reading, whitening, gain, columns, scale = tape
+    n, o = transition.shape[1], reading.shape[1]
+    free, lanes, nothing = len(scale) - o, j * SLOTS, zeros(SLOTS)
+    ahead, slopes = scratch[:n], scratch[n:]
     for i in range(n):
-        ahead = scratch[i]
-        for j in range(len(scale)):
-            ahead[j * SLOTS : (j + 1) * SLOTS] = transition[i, n + j] * scale[j] if j < free else 0.0
-        for q in range(n):
-            factor, behind = transition[i, q], deviation[q]
-            for lane in range(lanes if factor else 0):
-                ahead[lane] += factor * behind[lane]
+        pushed = nothing + (transition[row, i, n + j] * scale[j] if j < free else 0.0)
+        store(ahead, i, 0, plus_product(pushed, transition[row], i, deviation, lanes))
     for a in range(o):
-        for j in range(len(scale)):
-            slope[j * SLOTS : (j + 1) * SLOTS] = scale[j] * (
-                reading[a, n + j] if j < free else whitening[a, j - free]
-            )
-        for q in range(n):
-            factor, ahead = reading[a, q], scratch[q]
-            for lane in range(lanes):
-                slope[lane] += factor * ahead[lane]
-        for i in range(n):
-            factor, ahead, after = gain[i, a], scratch[i], deviation[i]
-            if a == 0:
-                for lane in range(lanes):
-                    after[lane] = ahead[lane] - factor * slope[lane]
-            else:
-                for lane in range(lanes):
-                    after[lane] -= factor * slope[lane]
-        weight = columns[WEIGHT, a] ** 2
-        error, scores, informations = columns[ERROR, a] * weight, sums[0], sums[1]
-        for lane in range(lanes):
-            scores[lane] += slope[lane] * error
-            informations[lane] += slope[lane] * slope[lane] * weight
+        direct = nothing + scale[j] * (reading[row, a, n + j] if j < free else whitening[row, a, j - free])
+        slope, weight = plus_product(direct, reading[row], a, ahead, 0), columns[row, WEIGHT, a] ** 2
+        store(sums, 0, lanes, load(sums, 0, lanes, slope) + slope * (columns[row, ERROR, a] * weight))
+        store(sums, 1, lanes, load(sums, 1, lanes, slope) + slope * slope * weight)
+        store(slopes, a, 0, slope * -1.0)
+    for i in range(n):
+        store(deviation, i, lanes, plus_product(load(ahead, i, 0, nothing), gain[row], i, slopes, 0))
 
 
-@compiled
+@inlined
+def _may_be_over(limits: Floats, lowest: Floats, j: int, sums: Floats) -> bool:
+    """A quick test, against the direction's lowest bar, spares most rows the full one."""
+    score, information = load(sums, 0, j * SLOTS, zeros(SLOTS)), load(sums, 1, j * SLOTS, zeros(SLOTS))
+    excess = score * score - (information + limits[j, LEVELS + 1]) * lowest[j]
+    return both_positive(excess, excess) and both_positive(
+        excess, score * score - information * information * limits[j, LEVELS] ** 2
+    )
+
+
+@borrowing
 def _most_suspicious(
-    limits: Floats, sums: Floats, ages: Integers, longest: int, calibrating: bool, peaks: Floats
+    limits: Floats, sums: Floats, now: int, born: Integers, longest: int, calibrating: bool, peaks: Floats
 ) -> int:
     """The age of the look-back that is furthest past its bar with a change that matters, or 0."""
     strongest, slight, age = 1.0, 0.0, 0
     for lane in range(sums.shape[1]):
-        j, length = lane // SLOTS, ages[lane % SLOTS]
+        j, length = lane // SLOTS, now + 1 - born[lane % SLOTS]
         statistic, level = sums[0, lane] ** 2 / (sums[1, lane] + limits[j, LEVELS + 1]), level_of(length)
         strength = statistic / limits[j, level]
         if length > longest or strength < SCREEN:
@@ -106,52 +91,57 @@ def _most_suspicious(
 
 @compiled
 def scan(
-    transition: Floats,
-    reading: Floats,
-    whitening: Floats,
-    gain: Floats,
-    columns: Floats,
-    scale: Floats,
+    tape: tuple[Floats, Floats, Floats, Floats, Floats, Floats],
     clock: int,
     limits: Floats,
     longest: int,
     calibrating: bool,
-    deviation: Floats,
-    sums: Floats,
-    born: Integers,
-    misfit: Floats,
-    loudness: Floats,
-    tally: Floats,
-    peaks: Floats,
-    misfit_peaks: Floats,
+    own: tuple[Floats, Floats, Integers, Floats],
+    seen: tuple[Floats, Floats, Floats, Floats],
 ) -> tuple[int, int]:
     """Add a tape's rows, the first of which is number `clock`, until one arouses suspicion.
 
     Returns the rows taken and the age of the suspicious look-back, or 0. With d directions:
     `limits`[d, LEVELS + 3] holds each level's bar, the least change that matters, the precision of a
-    plausible change and, for sensors, the bar of misfit; `sums`[3, d·SLOTS] holds U, I and the
-    statistic that has been looked into; `misfit`[outputs, 3] a CUSUM, its start and the same.
-    The last four are those of a `Scatter`.
+    plausible change and, for sensors, the bar of misfit. Of the watch's `own` arrays, `sums`[3, d·SLOTS]
+    holds U, I and the statistic that has been looked into; `misfit`[outputs, 3] a CUSUM, its start and the
+    same. Those `seen` are a `Scatter`'s.
     """
-    n, o, lanes = transition.shape[1], reading.shape[1], sums.shape[1]
-    free = len(scale) - o
-    # A quick test, against each direction's lowest bar, spares most rows the full one.
-    scratch, floors = np.empty((n + 1, lanes)), np.empty((3, lanes))
-    for j in range(len(scale)):
-        lowest = limits[j, 0]
+    scratch, lowest = padded_zeros(tape[0].shape[1] + tape[1].shape[1], SLOTS), np.full(len(limits), np.inf)
+    for j in range(len(limits)):
         for level in range(LEVELS):
-            lowest = min(lowest, limits[j, level])
-        lowest *= SCREEN if calibrating else 1.0
-        for lane in range(j * SLOTS, (j + 1) * SLOTS):
-            floors[0, lane], floors[1, lane] = lowest, lowest * limits[j, LEVELS + 1]
-            floors[2, lane] = limits[j, LEVELS] ** 2
+            lowest[j] = min(lowest[j], limits[j, level] * (SCREEN if calibrating else 1.0))
+    deviation, sums = padded_zeros(*own[0].shape), padded_zeros(*own[1].shape)
+    copy_corner(own[0], deviation)
+    copy_corner(own[1], sums)
+    found = _scan(tape, clock, limits, longest, calibrating, (deviation, sums, own[2], own[3]), seen, scratch, lowest)
+    copy_corner(deviation, own[0])
+    copy_corner(sums, own[1])
+    return found
 
+
+@borrowing
+def _scan(
+    tape: Any,
+    clock: int,
+    limits: Floats,
+    longest: int,
+    calibrating: bool,
+    own: Any,
+    seen: Any,
+    scratch: Floats,
+    lowest: Floats,
+) -> tuple[int, int]:
+    keep_loops_short()
+    (deviation, sums, born, misfit), (loudness, tally, peaks, misfit_peaks) = own, seen
+    columns, n, o = tape[4], len(deviation), len(misfit)
+    free = len(limits) - o
     for row in range(len(columns)):
         now, level = clock + row, 0
         while level < LEVELS - 1 and not now >> level & 1:
             level += 1
         slot = 3 * level + ((now >> level + 1) % 3 if level < LEVELS - 1 else (now >> level) % 5)
-        for j in range(len(scale)):
+        for j in range(len(limits)):
             lane = j * SLOTS + slot
             if now - born[slot] >= 5 << level:
                 # A fault that has yet to be noticed must not raise its own bar.
@@ -164,24 +154,11 @@ def scan(
                 deviation[i, lane] = 0.0
         born[slot] = now
 
-        _carry(
-            transition[row],
-            reading[row],
-            whitening[row],
-            gain[row],
-            columns[row],
-            scale,
-            deviation,
-            sums,
-            scratch,
-        )
-        over = 0
-        for lane in range(lanes):
-            square, information = sums[0, lane] ** 2, sums[1, lane]
-            over += (square > floors[0, lane] * information + floors[1, lane]) & (
-                square > floors[2, lane] * information**2
-            )
-        age = _most_suspicious(limits, sums, now + 1 - born, longest, calibrating, peaks) if over else 0
+        over = False
+        for j in range(len(limits)):
+            _carry(tape, row, j, deviation, sums, scratch)
+            over |= _may_be_over(limits, lowest, j, sums)
+        age = _most_suspicious(limits, sums, now, born, longest, calibrating, peaks) if over else 0
 
         for a in range(o):
             if columns[row, WEIGHT, a] > 0:

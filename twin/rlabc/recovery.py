@@ -73,13 +73,13 @@ def suspicion_on(context: Context, normal: Explanation, first: int, last: int) -
 
 def _beats(context: Context, normal: Explanation, suspects: list[Explanation], stretch: Stretch) -> bool:
     """Data that say nothing refute nothing, so stopping a faulty machine is no recovery."""
-    tape = stretch.tape(context.candidates[normal.model], normal.point, normal.noise)
-    deviance = tape.cost.sum()
+    trail = stretch.trail(context.candidates[normal.model], normal.point, normal.noise)
+    deviance = trail.cost.sum()
     margin = max(
-        REFUTED * normal.noise.dispersion, (deviance - allowed_deviance(tape, TOO_LARGE)) / REMAINDER
+        REFUTED * normal.noise.dispersion, (deviance - allowed_deviance(trail, TOO_LARGE)) / REMAINDER
     )
     return bool(suspects) and all(
-        stretch.tape(context.candidates[each.model], each.point, each.noise).cost.sum() > deviance + margin
+        stretch.trail(context.candidates[each.model], each.point, each.noise).cost.sum() > deviance + margin
         for each in suspects
     )
 
@@ -142,7 +142,7 @@ def _calm(
         if not calm.strength < ACQUITTED:
             break
         deviances = [
-            stretch.tape(context.candidates[normal.model], p, normal.noise).cost.sum() for p in points
+            stretch.trail(context.candidates[normal.model], p, normal.noise).cost.sum() for p in points
         ]
         if deviances[0] - min(deviances) > REFUTED * REMAINDER * normal.noise.dispersion:
             break

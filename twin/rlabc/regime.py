@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from twin.rlabc.candidate import Candidate
 from twin.rlabc.course import Course
 from twin.rlabc.explanation import Explanation, Standing
-from twin.rlabc.observer import Tape, blank_memory, lead_in, observe
+from twin.rlabc.observer import blank_memory, lead_in, observe
+from twin.rlabc.tape import Tape
 from twin.rlabc.watch import Watch, scatter_of
 from twin.samples import Floats, Samples
 

@@ -11,7 +11,7 @@ from models.draws import distances
 from twin.rlabc.algebra import inverse_root
 from twin.rlabc.candidate import Candidate
 from twin.rlabc.explanation import Explanation
-from twin.rlabc.observer import Tape
+from twin.rlabc.tape import Tape
 from twin.rlabc.settings import Loop
 from twin.samples import Floats, Samples
 

@@ -10,7 +10,8 @@ from twin.rlabc.algebra import conditioned
 from twin.rlabc.candidate import Candidate
 from twin.rlabc.explanation import Explanation, Noise
 from twin.rlabc.lookbacks import MISFIT, level_of
-from twin.rlabc.observer import Tape, lead_in, observe
+from twin.rlabc.observer import lead_in, observe
+from twin.rlabc.tape import Tape
 from twin.rlabc.rounds import Arm, acceptance
 from twin.rlabc.scatter import thresholds
 from twin.rlabc.settings import Loop, Settings

@@ -8,7 +8,8 @@ from twin.rlabc.candidate import Candidate
 from twin.rlabc.explanation import Explanation, Noise
 from twin.rlabc.kalman import Integers
 from twin.rlabc.lookbacks import LEVELS, SLOTS, level_of, scan
-from twin.rlabc.observer import Tape, blank_memory, observe
+from twin.rlabc.observer import blank_memory, observe
+from twin.rlabc.tape import Tape
 from twin.rlabc.scatter import LAGS, Scatter, autocorrelations, loudness
 from twin.rlabc.settings import Settings
 from twin.samples import Floats, Samples
@@ -69,10 +70,9 @@ class Watch(Struct):
 
     def follow(self, tape: Tape, longest: int, calibrating: bool = False) -> tuple[int, int]:
         """The rows taken, and the age of the look-back that stopped it, or 0."""
-        arrays = tape.transition, tape.reading, tape.whitening, tape.gain, tape.columns, tape.scale
         own = self.deviation, self.sums, self.born, self.misfit
         seen = self.scatter.loudness, self.tally, self.scatter.peaks, self.scatter.misfit_peaks
-        rows, age = scan(*arrays, self.clock, self.limits, min(longest, LONGEST), calibrating, *own, *seen)
+        rows, age = scan(tape.arrays, self.clock, self.limits, min(longest, LONGEST), calibrating, own, seen)
         self.clock += rows
         return rows, age
 

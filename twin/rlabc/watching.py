@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from twin.rlabc.algebra import conditioned, inverse
 from twin.rlabc.explanation import DECISIVE_ROWS, Explanation, Standing
-from twin.rlabc.observer import LEAD_IN, Tape, observe
+from twin.rlabc.observer import LEAD_IN, observe
+from twin.rlabc.tape import Tape
 from twin.rlabc.regime import SHORTEST_BLOCK, Regime, block_after
 from twin.rlabc.rounds import Arm, acceptance, play
 from twin.rlabc.scatter import thresholds

@@ -1,0 +1,180 @@
+"""Vectors of numbers for Numba code, held in registers.
+
+Numba vectorises only an innermost loop, and only a long one. The filters' matrices have short rows, and
+their sums run across rows. Nothing here checks a bound.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol, Self, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from models.calling import Floats, compiled, inlined
+
+WIDTH = 8
+"""Numbers in the usual vector. The rows of a *padded* array hold a whole number of them."""
+_LANE = ir.IntType(32)
+
+
+class Vector(Protocol):
+    """A number that meets a vector stands for itself in every lane."""
+
+    def __add__(self, other: Self | float) -> Self: ...
+    def __sub__(self, other: Self | float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+
+
+class _Type(types.Type):  # type: ignore[misc]  # Numba ships no types
+    def __init__(self, width: int) -> None:
+        self.width, self.code = width, ir.VectorType(ir.DoubleType(), width)
+        super().__init__(f"Vector{width}")
+
+
+register_model(_Type)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.code))
+
+
+def _spread(builder: Any, number: Any, width: int) -> Any:
+    empty = ir.Constant(ir.VectorType(number.type, width), ir.Undefined)
+    first = builder.insert_element(empty, number, _LANE(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_LANE, width), None))
+
+
+def _define(instruction: str, function: Callable[..., Any]) -> None:
+    def generate(_: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        left, right = operands
+        right = right if right.type == left.type else _spread(builder, right, signature.return_type.width)
+        return getattr(builder, instruction)(left, right, flags=("contract",))
+
+    def result(left: Any, right: Any) -> Any:
+        return left if isinstance(left, _Type) and right in (left, types.float64) else None
+
+    type_callable(function)(lambda _: result)
+    for right in (_Type, types.float64):
+        lower_builtin(function, _Type, right)(generate)
+
+
+for _name in ("add", "sub", "mul"):
+    _define(f"f{_name}", getattr(operator, _name))
+    _define(f"f{_name}", getattr(operator, f"i{_name}"))
+
+
+def _pointer(context: Any, builder: Any, kinds: Any, arguments: Any, vector: _Type) -> Any:
+    """To `array[row, column]`, from the first three arguments."""
+    array = context.make_array(kinds[0])(context, builder, arguments[0])
+    place = cgutils.get_item_pointer(context, builder, kinds[0], array, arguments[1:3])
+    return builder.bitcast(place, vector.code.as_pointer())
+
+
+def _zeros(_: Any, width: Any) -> Any:
+    vector = _Type(width.literal_value)
+    return vector(width), lambda *_: ir.Constant(vector.code, None)
+
+
+def _load(_: Any, array: Any, row: Any, column: Any, like: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature.args, arguments, like), align=8)
+
+    return like(array, types.intp, types.intp, like), generate
+
+
+def _load_within(_: Any, array: Any, row: Any, column: Any, like: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        length = builder.extract_value(context.make_array(array)(context, builder, arguments[0]).shape, 1)
+        left = _spread(builder, builder.sub(length, arguments[2]), like.width)
+        inside = builder.icmp_signed("<", ir.Constant(left.type, list(range(like.width))), left)
+        operands = _pointer(context, builder, signature.args, arguments, like), _LANE(8), inside, arguments[3]
+        kind = ir.FunctionType(like.code, [each.type for each in operands])
+        name = f"llvm.masked.load.v{like.width}f64.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+    return like(array, types.intp, types.intp, like), generate
+
+
+def _store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[3], _pointer(context, builder, signature.args, arguments, vector), align=8)
+
+    return types.void(array, types.intp, types.intp, vector), generate
+
+
+def _keep_loops_short(_: Any) -> Any:
+    return types.void(), lambda _, builder, *__: builder.function.attributes.add("optsize")
+
+
+def _only(_: Any, lane: Any, vector: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        chosen = _spread(builder, arguments[0], vector.width)
+        is_chosen = builder.icmp_signed("==", ir.Constant(chosen.type, list(range(vector.width))), chosen)
+        return builder.select(is_chosen, arguments[1], ir.Constant(vector.code, None))
+
+    return vector(types.intp, vector), generate
+
+
+def _total_of(_: Any, vector: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), vector.code])
+        add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{vector.width}f64")
+        return builder.call(add, [ir.DoubleType()(0), *arguments], fastmath=("reassoc",))
+
+    return types.float64(vector), generate
+
+
+def _both_positive(_: Any, first: Any, second: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, vectors: Any) -> Any:
+        signs = [builder.fcmp_ordered(">", each, ir.Constant(first.code, None)) for each in vectors]
+        mask = builder.bitcast(builder.and_(*signs), ir.IntType(first.width))
+        return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+    return types.boolean(first, first), generate
+
+
+zeros = cast(Callable[[int], Vector], intrinsic(prefer_literal=True)(_zeros))
+"""Of a constant width."""
+load = cast(Callable[[Floats, int, int, Vector], Vector], intrinsic(_load))
+"""From a row and a column on, as many numbers as the last argument has."""
+load_within = cast(Callable[[Floats, int, int, Vector], Vector], intrinsic(_load_within))
+"""The same, where lanes past the end of the row are those of the last argument."""
+store = cast(Callable[[Floats, int, int, Vector], None], intrinsic(_store))
+keep_loops_short = cast(Callable[[], None], intrinsic(_keep_loops_short))
+"""Stops LLVM from unrolling the caller's loops, which for two or three turns costs more than they do."""
+only = cast(Callable[[int, Vector], Vector], intrinsic(_only))
+"""With zero in every lane but that one."""
+total_of = cast(Callable[[Vector], float], intrinsic(_total_of))
+both_positive = cast(Callable[[Vector, Vector], bool], intrinsic(_both_positive))
+"""Whether they are in any one lane."""
+
+
+@inlined
+def padded(columns: int) -> int:
+    return (columns + WIDTH - 1) // WIDTH * WIDTH
+
+
+@compiled
+def padded_zeros(rows: int, columns: int) -> Floats:
+    """No vector of them straddles two lines of the cache."""
+    width = padded(columns)
+    memory = np.zeros(rows * width + WIDTH)
+    first = -(np.int64(memory.ctypes.data) // memory.itemsize) % WIDTH
+    return memory[first : first + rows * width].reshape(rows, width)
+
+
+@inlined
+def plus_product(total: Vector, left: Floats, row: int, right: Floats, column: int) -> Vector:
+    """Adds a vector of `left @ right`. `left` may have more columns than that needs, and often has zeros."""
+    for inner in range(len(right)):
+        if left[row, inner] != 0:
+            total += load(right, inner, column, total) * left[row, inner]
+    return total
+
+
+@inlined
+def copy_corner(source: Floats, target: Floats) -> None:
+    """The entries that both have: into a padded array, or out of one."""
+    for i in range(min(len(source), len(target))):
+        for j in range(min(source.shape[1], target.shape[1])):
+            target[i, j] = source[i, j]
