@@ -9,6 +9,7 @@ from twin.rlabc.algebra import conditioned, inverse, log_determinant
 from twin.rlabc.candidate import Candidate
 from twin.rlabc.explanation import Explanation, Noise
 from twin.rlabc.observer import blank_memory, follow, observe
+from twin.rlabc.smoother import noise_slopes
 from twin.rlabc.tape import Sums, Tape, Trail
 from twin.samples import Floats, Samples
 
@@ -149,30 +150,24 @@ def _alike_states(candidate: Candidate) -> Floats:
 
 def fit_noise(candidate: Candidate, point: Floats, noise: Noise, stretch: Stretch, steps: int = 6) -> Noise:
     """The process and sensor variances of greatest likelihood."""
-    states, nudge = len(noise.process), 0.02
+    states, (samples, first, last, _) = len(noise.process), stretch
     floor = np.log(np.concatenate(((1e-3 * PRECISION * noise.reach) ** 2, sensor_floor(noise))))
 
     def with_logs(logs: Floats) -> Noise:
         return replace(noise, process=np.exp(logs[:states]), sensor=np.exp(logs[states:]))
 
-    def run(logs: Floats) -> Trail:
-        return stretch.trail(candidate, point, with_logs(logs))
+    def run(logs: Floats) -> Tape:
+        return stretch.tape(candidate, point, with_logs(logs))
 
     logs = np.maximum(np.log(np.concatenate((noise.process, noise.sensor)) + 1e-300), floor)
-    trail, groups, outputs = run(logs), _alike_states(candidate), len(noise.sensor)
-    units = np.vstack((np.pad(groups, ((0, 0), (0, outputs))), np.eye(len(logs))[states:]))
+    trail, units = run(logs), np.eye(len(logs))
+    units = np.vstack((_alike_states(candidate) @ units[:states], units[states:]))
+    periods = np.diff(samples.t[first:last], prepend=np.inf).clip(0) / noise.signals.period
     for _ in range(steps):
-        nudged = [run(logs + nudge * unit) for unit in units]
-        same = np.all([(other.weights > 0) == (trail.weights > 0) for other in nudged], axis=0)
-        weights, errors = (trail.weights * same).ravel(), trail.errors.ravel()
-        d_error = np.array([(other.whitened - trail.whitened).ravel() for other in nudged])
-        d_error *= weights / nudge
-        d_log = np.array([(other.log_variances - trail.log_variances).ravel() for other in nudged])
-        d_log *= (weights > 0) / nudge
-        d_raw = d_error + errors * d_log / 2
-        gradient = 2 * d_error @ errors + d_log.sum(axis=1)
+        settling = np.isfinite(samples.outputs[first:last]).any(axis=1) & ~trail.scored.any(axis=1)
+        gradient, curvature = noise_slopes(trail, periods * ((trail.substeps != 0) & ~settling), units * np.exp(logs))
         gradient[(units @ (logs > floor) == 0) & (gradient > 0)] = 0
-        curvature = 2 * d_raw @ d_raw.T + d_log @ d_log.T + np.diag(np.abs(gradient) / 3 + 1e-3)
+        curvature += np.diag(np.abs(gradient) / 3 + 1e-3)
         step = -np.linalg.solve(conditioned(curvature), gradient)
         if not -gradient @ step > 4 * SETTLED:
             break

@@ -123,7 +123,7 @@ def _acquire(
 
 
 @inlined
-def _spread(covariance: Floats, tangent: Floats, product: Floats, flipped: Floats) -> None:
+def spread(covariance: Floats, tangent: Floats, product: Floats, flipped: Floats) -> None:
     """P = F P Fᵀ, as F (F P)ᵀ, since F has zeros to skip."""
     n = len(covariance)
     for i in range(n):
@@ -273,7 +273,7 @@ def _filter(design: Design, memory: Any, rows: Any, first: int, trail: Any, matr
             for i in range(n):
                 tangent[i, i] = 1.0
             substeps[row] = advance(code, work, x, tangent, p, t, inputs, starts, k, design.refinement)
-            _spread(covariance, tangent, product, flipped)
+            spread(covariance, tangent, product, flipped)
             for i in range(n):
                 covariance[i, i] += design.process[i] * steps
             for j in range(inputs.shape[1] if steps > LATE else 0):

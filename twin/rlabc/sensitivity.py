@@ -12,10 +12,15 @@ from twin.samples import Floats
 
 Arrays = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
 """A tape's transition, reading, whitening, gain, columns and scale."""
+Pushes = tuple[Floats, Floats, int]
+"""What a unit of each coordinate adds to the states and to the whitened predictions, from that column on.
+
+Coordinates past the last column are the sensors' offsets.
+"""
 
 
 @compiled
-def run_slopes(tape: Arrays, shape: Floats, deviation: Floats) -> Floats:
+def run_slopes(tape: Arrays, pushes: Pushes, shape: Floats, deviation: Floats) -> Floats:
     """[readings, padded size] How the weighted, whitened predictions move with each coordinate.
 
     `deviation`[states, size] is the same for the state, on entry and on exit. The move is as large
@@ -26,27 +31,28 @@ def run_slopes(tape: Arrays, shape: Floats, deviation: Floats) -> Floats:
     copy_corner(deviation, wide[:n])
     for j in range(size):
         wide[2 * n, j] = tape[5][j]
-    _carry(tape, shape, wide, slopes)
+    _carry(tape, pushes, shape, wide, slopes)
     copy_corner(wide[:n], deviation)
     return slopes
 
 
 @borrowing
-def _carry(tape: Any, shape: Floats, wide: Floats, slopes: Floats) -> None:
+def _carry(tape: Any, pushes: Any, shape: Floats, wide: Floats, slopes: Floats) -> None:
     keep_loops_short()
     transition, reading, whitening, gain, columns, scales = tape
     (rows, n, o), nothing = gain.shape, zeros(WIDTH)
-    deviation, ahead, free = wide[:n], wide[n : 2 * n], len(scales) - o
+    on_states, on_outputs, first = pushes
+    deviation, ahead, free = wide[:n], wide[n : 2 * n], on_outputs.shape[2] - first
     for row in range(rows):
         mine, size = slopes[row * o : (row + 1) * o], shape[row] if len(shape) else 1.0
         for j in range(0, len(scales), WIDTH):
             scale = load(wide, 2 * n, j, nothing) * size
             for i in range(n):
-                pushed = load_within(transition[row], i, n + j, nothing) * scale
+                pushed = load_within(on_states[row], i, first + j, nothing) * scale
                 store(ahead, i, j, plus_product(pushed, transition[row], i, deviation, j))
             for a in range(o):
-                direct = load_within(reading[row], a, n + j, nothing)
-                for b in range(a + 1):
+                direct = load_within(on_outputs[row], a, first + j, nothing)
+                for b in range(a + 1 if free < len(scales) else 0):
                     direct += only(free + b - j, nothing + whitening[row, a, b])
                 store(mine, a, j, plus_product(direct * scale, reading[row], a, ahead, j))
             for i in range(n):
@@ -56,13 +62,13 @@ def _carry(tape: Any, shape: Floats, wide: Floats, slopes: Floats) -> None:
 
 
 @compiled
-def run_sums(tape: Arrays, cost: Floats, deviation: Floats, totals: Floats) -> tuple[float, int]:
+def run_sums(tape: Arrays, pushes: Pushes, cost: Floats, deviation: Floats, totals: Floats) -> tuple[float, int]:
     """Fill `totals` with the information and then the score. Returns the deviance and the readings.
 
     If the slopes overflow, the deviance is infinite and the totals are zero.
     """
     keep_loops_short()
-    slopes, columns, size = run_slopes(tape, cost[:0], deviation), tape[4], len(tape[5])
+    slopes, columns, size = run_slopes(tape, pushes, cost[:0], deviation), tape[4], len(tape[5])
     wide, o = padded_zeros(size + 1, size), columns.shape[2]
     deviance, readings, trace = 0.0, 0.0, 0.0
     for row in range(len(cost)):

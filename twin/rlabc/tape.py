@@ -8,7 +8,7 @@ import numpy as np
 
 from twin.rlabc import kalman
 from twin.rlabc.kalman import Integers
-from twin.rlabc.sensitivity import Arrays, run_slopes, run_sums
+from twin.rlabc.sensitivity import Arrays, Pushes, run_slopes, run_sums
 from twin.samples import Floats
 
 
@@ -95,6 +95,10 @@ class Tape(Trail):
     def arrays(self) -> Arrays:
         return self.transition, self.reading, self.whitening, self.gain, self.columns, self.scale
 
+    @property
+    def _pushes(self) -> Pushes:
+        return self.transition, self.reading, self.gain.shape[1]
+
     def part(self, start: int, stop: int | None = None) -> "Tape":
         """The rows from `start` to `stop`, counted as in the samples."""
         rows = slice(start - self.first, None if stop is None else stop - self.first)
@@ -116,10 +120,10 @@ class Tape(Trail):
     def slopes(self, deviation: Floats | None = None, shape: Floats | None = None) -> Floats:
         """[readings, size] For a change at the first row, unless `deviation` carries an older one on."""
         carried = self.no_deviation() if deviation is None else deviation
-        return run_slopes(self.arrays, np.empty(0) if shape is None else shape, carried)[:, : len(self.scale)]
+        return run_slopes(self.arrays, self._pushes, np.empty(0) if shape is None else shape, carried)[:, : len(self.scale)]
 
     def sums(self, deviation: Floats | None = None) -> Sums:
         totals = np.zeros((len(self.scale) + 1, len(self.scale)))
         carried = self.no_deviation() if deviation is None else deviation
-        deviance, readings = run_sums(self.arrays, self.cost, carried, totals)
+        deviance, readings = run_sums(self.arrays, self._pushes, self.cost, carried, totals)
         return Sums(deviance, totals[-1], totals[:-1], readings)
