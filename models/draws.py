@@ -53,7 +53,7 @@ def distances(
     that is 0, starts again from `restarts[k]`, in which NaN stands for the model's initial value. Then its
     error e against `outputs[k]` adds |whitening[k] e|² to the distance and gains[k] e to the state.
     """
-    code = kernels.draw_code(8 * draws.itemsize)
+    code = kernels.draw_code(8 * draws.itemsize, bool(substeps.min(initial=0) < 0))
     n, o = code[STATES], len(kernels.model.outputs)
     # The kernels check no bounds.
     if (

@@ -17,14 +17,15 @@ from models.generation.lanes import SCALAR
 from models.generation.many import Many
 from models.generation.single import Single
 
-_SHARED = {
+_NAMES = {
     calling.EXPLICIT: "explicit",
     calling.IMPLICIT: "implicit",
     calling.OBSERVE: "observe",
     calling.INITIALISE: "initialise",
+    calling.PACE: "pace",
+    calling.FINISH: "finish",
 }
-_KERNELS = _SHARED | {calling.PACE: "pace"}
-_DRAW_KERNELS = _SHARED | {calling.FINISH: "finish"}
+_SHARED = calling.EXPLICIT, calling.OBSERVE, calling.INITIALISE
 
 _GENERATOR = [
     source
@@ -34,8 +35,9 @@ _GENERATOR = [
 """The code that writes kernels. It is part of their names, so that no release runs another's."""
 
 _lock = threading.Lock()
-_compiled: dict[tuple[str, int | None], tuple[Integers, list[Any]]] = {}
-"""By form and draws' precision: the addresses, and the cfuncs that keep them valid."""
+_compiled: dict[str, Any] = {}
+"""By name: the cfuncs, which keep their addresses valid."""
+_codes: dict[tuple[str, int | None, tuple[int, ...]], Integers] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +49,12 @@ class Kernels:
     known: Flags
     """Which states have an initial value."""
 
-    def draw_code(self, bits: int) -> Integers:
-        """The same for draws in 32 or 64 bits, compiled at first use."""
-        return _code(self.model, self.digest, bits)
+    def draw_code(self, bits: int, stiff: bool) -> Integers:
+        """The same for draws in 32 or 64 bits, compiled at first use.
+
+        The implicit rule takes as long to compile as all the rest, so it waits until draws are `stiff`.
+        """
+        return _code(self.model, self.digest, bits, (*_SHARED, calling.FINISH, *[calling.IMPLICIT] * stiff))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return compile_model, (self.model,)
@@ -66,32 +71,30 @@ def compile_model(model: Model) -> Kernels:
     )
     digest = hashlib.blake2b(repr(form).encode(), digest_size=16, key=source_digest(*_GENERATOR)).hexdigest()
     known = np.array([state in model.initial for state in model.states], np.bool_)
-    return Kernels(model, digest, _code(model, digest, None), known)
+    return Kernels(model, digest, _code(model, digest, None, (*_SHARED, calling.IMPLICIT, calling.PACE)), known)
 
 
-def _code(model: Model, digest: str, bits: int | None) -> Integers:
+def _code(model: Model, digest: str, bits: int | None, places: tuple[int, ...]) -> Integers:
     # What is compiled already does not wait for the lock, which another model may hold for a while.
-    if (digest, bits) not in _compiled:
+    if (digest, bits, places) not in _codes:
+        code = np.zeros(calling.FIRST_INPUT + len(model.inputs), np.int64)
+        code[calling.STATES], code[calling.FREE] = len(model.states), len(model.free)
+        code[calling.INPUTS], code[calling.IS_EULER] = len(model.inputs), model.dt is not None
+        code[calling.FIRST_INPUT :] = [calling.TERMS[signal.interpolate] for signal in model.inputs]
         with _lock:
-            if (digest, bits) not in _compiled:
-                _compiled[digest, bits] = _compile(model, digest, bits)
-    return _compiled[digest, bits][0]
+            code[list(places)] = [_address(model, digest, bits, _NAMES[place]) for place in places]
+        _codes[digest, bits, places] = code
+    return _codes[digest, bits, places]
 
 
-def _compile(model: Model, digest: str, bits: int | None) -> tuple[Integers, list[Any]]:
-    code = np.zeros(calling.FIRST_INPUT + len(model.inputs), np.int64)
-    code[calling.STATES], code[calling.FREE] = len(model.states), len(model.free)
-    code[calling.INPUTS], code[calling.IS_EULER] = len(model.inputs), model.dt is not None
-    code[calling.FIRST_INPUT :] = [calling.TERMS[signal.interpolate] for signal in model.inputs]
-    kernels = []
-    for place, name in (_DRAW_KERNELS if bits else _KERNELS).items():
+def _address(model: Model, digest: str, bits: int | None, kernel: str) -> int:
+    def write(builder: Any, arguments: Sequence[Any]) -> None:
+        with np.errstate(all="ignore"):
+            body = Many(model, builder, arguments, bits) if bits else Single(model, builder, arguments)
+            result = getattr(body, kernel)()
+        builder.ret(body.writer.code(0.0 if result is None else result, SCALAR))
 
-        def write(builder: Any, arguments: Sequence[Any], name: str = name) -> None:
-            with np.errstate(all="ignore"):
-                body = Many(model, builder, arguments, bits) if bits else Single(model, builder, arguments)
-                result = getattr(body, name)()
-            builder.ret(body.writer.code(0.0 if result is None else result, SCALAR))
-
-        kernels.append(compile_kernel(f"kernel_{digest}_{name}{bits or ''}", write))
-        code[place] = kernels[-1].address
-    return code, kernels
+    name = f"kernel_{digest}_{kernel}{bits or ''}"
+    if name not in _compiled:
+        _compiled[name] = compile_kernel(name, write)
+    return int(_compiled[name].address)

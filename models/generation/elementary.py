@@ -38,6 +38,11 @@ def _paired(x: Any, coefficients: Sequence[float]) -> Any:
     return polynomial(x * x, coefficients[::2]) + x * polynomial(x * x, coefficients[1::2])
 
 
+def is_multiplied(exponent: Any) -> bool:
+    """Whether a power is a product of its base and its root."""
+    return is_known(exponent) and abs(exponent) <= _LARGEST_MULTIPLIED_POWER and not 2 * exponent % 1
+
+
 class Namespace:
     """What `models.functions` asks of NumPy, for values in generated code."""
 
@@ -75,7 +80,7 @@ class Namespace:
         return self.where(a > 0, np.float64(1), self.where(a < 0, np.float64(-1), a))
 
     def pow(self, a: Any, b: Any) -> Any:
-        if is_known(a) or not is_known(b) or not abs(b) <= _LARGEST_MULTIPLIED_POWER or 2 * b % 1:
+        if is_known(a) or not is_multiplied(b):
             return self._function("pow", a, b)
         if b <= 0:
             return 1 / self.pow(a, -b) if b else np.float64(1)

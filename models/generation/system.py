@@ -10,13 +10,15 @@ from models.evaluate import Backend, names_in, walk
 from models.expressions import parse_expression
 from models.form import Call, Expression, Lookup, Model, Name, Number
 from models.functions import ARGUMENTS, FUNCTIONS, RESULT
-from models.generation.elementary import Namespace
+from models.generation.elementary import Namespace, is_multiplied
 from models.generation.lanes import is_known
 from models.parsing import TIME
 
 TIME_COLUMN = -1
 Row = dict[int, Any]
 """Derivatives by column: the states, the free parameters, and `TIME_COLUMN`. One that is absent is zero."""
+_POWER_SLOPE = "b == 1 if a == 0 else b*y/a"
+"""By the base, from the result: a second power would take as long as the first."""
 
 
 class Dual(NamedTuple):
@@ -96,7 +98,10 @@ class Point:
             self.phases.append(operands[0].slopes)
         scope = dict(zip(ARGUMENTS, values, strict=False)) | {RESULT: result}
         slopes: Row = {}
-        for operand, formula in zip(operands, function.slopes, strict=True):
+        formulas = function.slopes
+        if name == "^" and not is_multiplied(values[1]):
+            formulas = _POWER_SLOPE, formulas[1]
+        for operand, formula in zip(operands, formulas, strict=True):
             outer = walk(_slope_formula(formula), scope, self.backend) if operand.slopes else 0.0
             if is_known(outer, 0):
                 continue

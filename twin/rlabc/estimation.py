@@ -209,10 +209,14 @@ def wary(candidate: Candidate, fitted: Posterior, stretch: Stretch) -> Explanati
     return replace(belief, noise=noise, precision=inverse(covariance))
 
 
-def fit_refinement(candidate: Candidate, point: Floats, noise: Noise, stretch: Stretch) -> Noise:
+def fit_refinement(candidate: Candidate, point: Floats, noise: Noise, samples: Samples) -> Noise:
     """With the coarsest steps whose error is lost in the noise."""
     if not len(noise.process) or candidate.model.dt:
         return noise
+    # While it settles, an observer magnifies any difference. So all go on from one that has settled.
+    settled, memory = min(candidate.settle[0], len(samples) // 2), blank_memory(candidate)
+    follow(candidate, point, noise, samples, 0, settled, memory)
+    stretch = Stretch(samples, settled, None, memory)
     coarse = stretch.trail(candidate, point, noise := replace(noise, refinement=1))
     while noise.refinement < FINEST:
         finer = replace(noise, refinement=2 * noise.refinement)

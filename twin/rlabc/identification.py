@@ -1,5 +1,7 @@
 """Identification: a model's parameters and noise from the data and the ranges alone."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -24,6 +26,11 @@ from twin.samples import Floats, Samples
 SEARCH_ROWS = 512
 NOISE_ROWS = 8192
 STARTS_PER_PARAMETER = 8
+MOST_STARTS = 64
+"""No number of points fills ranges of many dimensions. There it is the descent that finds the way."""
+GLANCE_ROWS = 256
+SURVIVORS = 3
+"""All starts are tried on a glance at the data, and this many for each finalist on the whole window."""
 FINALISTS = 3
 RIDGE = 30.0
 """How much less informed than all others a direction must be, to be searched along"""
@@ -111,25 +118,27 @@ def search(
     readings = window.outputs[np.isfinite(window.outputs)]
     # A hidden state may be like the measured ones (a wall's temperature) or nothing like them (a speed).
     whereabouts = (float(np.median(readings)) if len(readings) else 1.0, 1e-3, 0.9)
-    count = max(STARTS_PER_PARAMETER * candidate.free * effort, len(whereabouts))
-    points = [
-        *hints,
-        *(
-            candidate.widen(each, 0.0)
-            for each in scattered(count, max(candidate.free, 1))[:, : candidate.free]
-        ),
-    ]
-    starts = []
-    for index, point in enumerate(points):
-        noise = guess_noise(candidate, point, window, signals, whereabouts[index % len(whereabouts)])
-        misfit = _misfit(stretch.trail(candidate, point, noise, gating=False))
-        starts.append(
-            (-np.inf if index < len(hints) else misfit, Explanation(model, point, candidate.vague, noise))
-        )
-    starts.sort(key=lambda start: np.nan_to_num(start[0], nan=np.inf))
-    fits = [
-        _descend(candidate, belief, stretch, 4) for _, belief in starts[: FINALISTS * effort + len(hints)]
-    ]
+    count = max(min(STARTS_PER_PARAMETER * candidate.free, MOST_STARTS) * effort, len(whereabouts))
+    places = scattered(count, max(candidate.free, 1))[:, : candidate.free]
+    points = [*hints, *(candidate.widen(each, 0.0) for each in places)]
+
+    def best(indices: Iterable[int], rows: Samples, wanted: int) -> dict[int, Explanation]:
+        tried = []
+        for index in indices:
+            point = points[index]
+            noise = guess_noise(candidate, point, rows, signals, whereabouts[index % len(whereabouts)])
+            misfit = -np.inf if index < len(hints) else _misfit(follow(candidate, point, noise, rows, gating=False))
+            tried.append((np.inf if np.isnan(misfit) else misfit, index, noise))
+        return {
+            index: Explanation(model, points[index], candidate.vague, noise)
+            for _, index, noise in sorted(tried)[: wanted + len(hints)]
+        }
+
+    finalists, glance = FINALISTS * effort, liveliest(window, GLANCE_ROWS + candidate.settle[0])
+    starts: Iterable[int] = range(len(points))
+    if len(window) > 1.5 * len(glance):
+        starts = best(starts, glance, SURVIVORS * finalists)
+    fits = [_descend(candidate, belief, stretch, 4) for belief in best(starts, window, finalists).values()]
     return [belief for _, belief in sorted(fits, key=lambda fit: np.nan_to_num(fit[0], nan=np.inf))]
 
 
@@ -146,7 +155,7 @@ def polish(candidate: Candidate, belief: Explanation, samples: Samples, signals:
     for turn in range(12):
         noise = fit_noise(candidate, point, noise, part, steps=4)
         if turn % 2:
-            noise = fit_refinement(candidate, point, noise, Stretch(part.samples[:SEARCH_ROWS]))
+            noise = fit_refinement(candidate, point, noise, part.samples[:SEARCH_ROWS])
         prior = Explanation(belief.model, candidate.centre, candidate.vague, noise)
         fitted = fit_parameters(candidate, prior, whole, point, steps=5)
         point, deviance, before = fitted.explanation.point, fitted.deviance, deviance
