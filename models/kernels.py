@@ -71,7 +71,9 @@ def compile_model(model: Model) -> Kernels:
     )
     digest = hashlib.blake2b(repr(form).encode(), digest_size=16, key=source_digest(*_GENERATOR)).hexdigest()
     known = np.array([state in model.initial for state in model.states], np.bool_)
-    return Kernels(model, digest, _code(model, digest, None, (*_SHARED, calling.IMPLICIT, calling.PACE)), known)
+    return Kernels(
+        model, digest, _code(model, digest, None, (*_SHARED, calling.IMPLICIT, calling.PACE)), known
+    )
 
 
 def _code(model: Model, digest: str, bits: int | None, places: tuple[int, ...]) -> Integers:

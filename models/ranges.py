@@ -27,7 +27,10 @@ class Ranges:
         return values
 
     def slopes(self, places: Floats) -> Floats:
-        return self._width * np.where(self._positive, self.values(places), 1)
+        return self.slopes_at(self.values(places))
+
+    def slopes_at(self, values: Floats) -> Floats:
+        return self._width * np.where(self._positive, values, 1.0)
 
     def _warp(self, values: Floats) -> Floats:
         return np.log(values, where=self._positive, out=values.astype(float))

@@ -118,7 +118,9 @@ def _only(_: Any, lane: Any, vector: Any) -> Any:
 def _total_of(_: Any, vector: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), vector.code])
-        add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{vector.width}f64")
+        add = cgutils.get_or_insert_function(
+            builder.module, kind, f"llvm.vector.reduce.fadd.v{vector.width}f64"
+        )
         return builder.call(add, [ir.DoubleType()(0), *arguments], fastmath=("reassoc",))
 
     return types.float64(vector), generate

@@ -57,6 +57,8 @@ class Candidate:
         """The precision of what the ranges alone say."""
         self.lower = self.widen(np.zeros(self.free), -np.inf)
         self.upper = self.widen(np.ones(self.free), np.inf)
+        # A parameter that may be zero has no size of its own there, so a tenth of its range stands in.
+        self._least = np.where(self.logarithmic, 0, 0.1)
         self._latest: tuple[bytes, Place] | None = None
 
     def widen(self, parameters: Floats, offsets: float | Floats) -> Floats:
@@ -76,9 +78,9 @@ class Candidate:
         return dict(zip(self.names, self.values(point).tolist(), strict=True))
 
     def _locate(self, point: Floats) -> Place:
-        values, slope = self.values(point), self.ranges.slopes(point[: self.free])
-        # A parameter that may be zero has no size of its own there, so a tenth of its range stands in.
-        relative = np.maximum(np.abs(values) / slope, np.where(self.logarithmic, 0, 0.1))
+        values = self.values(point)
+        slope = self.ranges.slopes_at(values)
+        relative = np.maximum(np.abs(values) / slope, self._least)
         return Place(np.concatenate((values, self.fixed)), slope, self.widen(relative, 1.0))
 
     def place(self, point: Floats) -> Place:

@@ -15,13 +15,14 @@ TIED = 100.0
 """How many times better the data must fix a combination than the parameter, for it to count as tied."""
 WIDE = 0.2
 """The relative standard error from which a tie is worth telling."""
+_ENDS = np.array([[0.0], [-1.0], [1.0]])
 
 
 def estimates(candidate: Candidate, belief: Explanation) -> dict[str, Estimate]:
     covariance = inverse(belief.precision)
     variance = np.abs(covariance.diagonal())
     reach = Z95 * np.sqrt(variance)
-    ends = candidate.values(candidate.clip(belief.point + np.outer([0, -1, 1], reach))).T.tolist()
+    ends = candidate.values(candidate.clip(belief.point + _ENDS * reach)).T.tolist()
     wide = variance > (WIDE * candidate.magnitude(belief.point)) ** 2
     return {
         name: Estimate(ends[j][0], ends[j][1], ends[j][2], _caveat(candidate, belief, covariance, j, wide[j]))

@@ -1,12 +1,13 @@
 """Local fits: parameters by Levenberg–Marquardt on the observer's errors, noise by Fisher scoring."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from twin.rlabc.algebra import conditioned, inverse, log_determinant
-from twin.rlabc.candidate import Candidate
+from twin.rlabc.algebra import conditioned, inverse, log_determinant, solve
+from twin.rlabc.candidate import PINNED, Candidate
 from twin.rlabc.explanation import Explanation, Noise
 from twin.rlabc.observer import blank_memory, follow, observe
 from twin.rlabc.smoother import noise_slopes
@@ -45,7 +46,9 @@ class Stretch(NamedTuple):
         memory = None if self.memory is None else self.memory.copy()
         return follow(candidate, point, noise, self.samples, self.first, self.last, memory, gating)
 
-    def sums(self, candidate: Candidate, point: Floats, noise: Noise, gating: bool = True) -> tuple[Trail, Sums]:
+    def sums(
+        self, candidate: Candidate, point: Floats, noise: Noise, gating: bool = True
+    ) -> tuple[Trail, Sums]:
         """The trail is a whole tape, unless that would be large. Then only a piece is held at a time."""
         n, last = len(candidate.sensors), len(self.samples) if self.last is None else self.last
         rows = max(PIECE // ((n + candidate.size - candidate.free) * (n + candidate.size)), 1)
@@ -55,7 +58,9 @@ class Stretch(NamedTuple):
         memory = blank_memory(candidate) if self.memory is None else self.memory.copy()
         deviation, trails, parts = np.zeros((n, candidate.size)), [], []
         for first in range(self.first, last, rows):
-            tape = observe(candidate, point, noise, self.samples, first, min(first + rows, last), memory, gating)
+            tape = observe(
+                candidate, point, noise, self.samples, first, min(first + rows, last), memory, gating
+            )
             trails.append(tape.trail())
             parts.append(tape.sums(deviation))
         return Trail.join(trails), Sums(*(sum(each) for each in zip(*parts, strict=True)))
@@ -73,17 +78,18 @@ class Posterior(NamedTuple):
 
 def bounded_step(candidate: Candidate, point: Floats, curvature: Floats, slope: Floats) -> Floats:
     """Newton's step, with the coordinates that would leave their range held on its bound."""
-    target = point + np.linalg.solve(curvature, slope)
+    target = point + solve(curvature, slope)
     held = np.zeros(len(point), bool)
     while True:
         inside = candidate.clip(target)
-        crossing = (inside != target) & ~held
-        if not (finite := np.isfinite(target.sum())) or not crossing.any():
-            return inside - point if finite else 0 * point
+        if not math.isfinite(target @ target):
+            return 0 * point
+        if not np.count_nonzero(crossing := (inside != target) & ~held):
+            return inside - point
         held |= crossing
-        loose, step = ~held, np.where(held, inside - point, 0.0)
-        step[loose] = np.linalg.solve(curvature[np.ix_(loose, loose)], (slope - curvature @ step)[loose])
-        target = np.where(held, inside, point + step)
+        step = (inside - point) * held
+        pinned = curvature + np.diag(PINNED * held * curvature.diagonal())
+        target = np.where(held, inside, point + solve(pinned, slope - curvature @ step))
 
 
 def fit_parameters(
@@ -106,7 +112,8 @@ def fit_parameters(
     for _ in range(steps):
         curvature = conditioned(sums.information) / noise.dispersion + prior.precision
         slope = sums.score / noise.dispersion - prior.precision @ (point - prior.point)
-        step = bounded_step(candidate, point, curvature + damping * np.diag(curvature.diagonal()), slope)
+        damped = curvature + np.diag(damping * curvature.diagonal()) if damping else curvature
+        step = bounded_step(candidate, point, damped, slope)
         if step @ (2 * slope - curvature @ step) < settled:
             break
         step *= LONGEST_STEP / np.abs(step[: candidate.free]).max(initial=LONGEST_STEP)
@@ -131,8 +138,8 @@ def sensor_floor(noise: Noise) -> Floats:
 
 def rescaled(noise: Noise, trail: Trail) -> Noise:
     """With every variance scaled alike, so that the trail's errors would have unit size."""
-    counted = trail.weights > 0
-    factor = float(np.mean(trail.errors[counted] ** 2)) if counted.any() else 1.0
+    errors, counted = trail.errors.ravel(), np.count_nonzero(trail.weights)
+    factor = float(errors @ errors) / counted if counted else 1.0
     return replace(
         noise, process=noise.process * factor, sensor=np.maximum(noise.sensor * factor, sensor_floor(noise))
     )
@@ -163,12 +170,14 @@ def fit_noise(candidate: Candidate, point: Floats, noise: Noise, stretch: Stretc
     trail, units = run(logs), np.eye(len(logs))
     units = np.vstack((_alike_states(candidate) @ units[:states], units[states:]))
     periods = np.diff(samples.t[first:last], prepend=np.inf).clip(0) / noise.signals.period
+    unread = np.isnan(samples.outputs[first:last]).all(axis=1)
     for _ in range(steps):
-        settling = np.isfinite(samples.outputs[first:last]).any(axis=1) & ~trail.scored.any(axis=1)
-        gradient, curvature = noise_slopes(trail, periods * ((trail.substeps != 0) & ~settling), units * np.exp(logs))
+        # An observer forgets what it knew before a restart, and while it settles.
+        carried = (trail.substeps != 0) & (unread | (trail.cost != 0))
+        gradient, curvature = noise_slopes(trail, periods * carried, units * np.exp(logs))
         gradient[(units @ (logs > floor) == 0) & (gradient > 0)] = 0
         curvature += np.diag(np.abs(gradient) / 3 + 1e-3)
-        step = -np.linalg.solve(conditioned(curvature), gradient)
+        step = -solve(conditioned(curvature), gradient)
         if not -gradient @ step > 4 * SETTLED:
             break
         for length in (1.0, 0.3):

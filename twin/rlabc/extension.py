@@ -7,6 +7,7 @@ be linear or not. When such rows come, the baseline is fitted again to its own d
 import numpy as np
 from msgspec.structs import replace
 
+from twin.rlabc.algebra import solve
 from twin.rlabc.commissioning import PATIENT_ROWS, appraise, commission, costs, full_length, is_white
 from twin.rlabc.explanation import Standing
 from twin.rlabc.hypotheses import DECISIVE, LOOSER, Court, allowed_deviance
@@ -54,7 +55,7 @@ def newly_informed(context: Context, baseline: Standing, regime: Regime) -> list
         return []
 
     def leverage(model: int) -> float:
-        shares = np.linalg.solve(baseline.beliefs[model].precision, regime.tracks[model].information)
+        shares = solve(baseline.beliefs[model].precision, regime.tracks[model].information)
         return float(shares.diagonal().max())
 
     return [model for model in _plausible(context, baseline) if leverage(model) > UNKNOWN]

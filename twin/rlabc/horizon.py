@@ -13,10 +13,10 @@ from twin.rlabc.candidate import Candidate
 from twin.rlabc.estimation import Posterior, Stretch, fit_parameters, rescaled
 from twin.rlabc.explanation import Explanation
 from twin.rlabc.kalman import OUTLIER
-from twin.rlabc.tape import Trail
 from twin.rlabc.scatter import autocorrelations
 from twin.rlabc.settings import Settings
 from twin.rlabc.signals import tame
+from twin.rlabc.tape import Trail
 from twin.rlabc.watch import calibrate
 from twin.samples import Floats, Samples
 

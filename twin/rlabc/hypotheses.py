@@ -122,7 +122,9 @@ class Verdict(NamedTuple):
 def allowed_deviance(trail: Trail, growth: float) -> float:
     """The deviance, on the trail's rows, of errors with `growth` times the variance that it expects."""
     rows = trail.scored.any(axis=1).sum()
-    return float(((trail.log_variances + 1) * trail.scored).sum() + (growth - 1) * rows + 3 * np.sqrt(2 * rows))
+    return float(
+        ((trail.log_variances + 1) * trail.scored).sum() + (growth - 1) * rows + 3 * np.sqrt(2 * rows)
+    )
 
 
 def most_moved(before: Explanation, after: Explanation, among: list[int]) -> list[int]:
@@ -173,7 +175,9 @@ class Court(NamedTuple):
         loudness = scatter_of(self.candidates[before.model], before).loudness
         usual = (trail.errors**2).sum(axis=0) / readings / loudness < TOO_LARGE + 3 * np.sqrt(2 / readings)
         raw = np.where(
-            trail.weights > 0, self.samples.outputs[trail.first : trail.first + len(trail)] - trail.predicted, 0
+            trail.weights > 0,
+            self.samples.outputs[trail.first : trail.first + len(trail)] - trail.predicted,
+            0,
         )
         slight = (
             np.sqrt((raw**2).sum(axis=0) / readings) < self.smallest_change * before.noise.signals.spread / 2

@@ -19,8 +19,8 @@ from twin.rlabc.estimation import (
 from twin.rlabc.explanation import Explanation, Noise, Signals
 from twin.rlabc.kalman import LOST
 from twin.rlabc.observer import follow
-from twin.rlabc.tape import Trail
 from twin.rlabc.signals import tame
+from twin.rlabc.tape import Trail
 from twin.samples import Floats, Samples
 
 SEARCH_ROWS = 512
@@ -44,9 +44,14 @@ def liveliest(samples: Samples, rows: int) -> Samples:
     """The stretch of this length in which the outputs vary the most."""
     if len(samples) <= rows:
         return samples
-    firsts = np.unique(np.linspace(0, len(samples) - rows, 15).astype(int))
-    spreads = np.array([np.ma.masked_invalid(samples.outputs[f : f + rows]).std(0).filled(0) for f in firsts])
-    first = firsts[np.argmax((spreads / (spreads.max(axis=0) + 1e-300)).sum(axis=1))]
+    firsts = np.arange(15) * (len(samples) - rows) // 14
+    outputs = samples.outputs.T
+    present = np.isfinite(outputs)
+    moves = np.where(present, outputs - outputs[np.arange(len(outputs)), present.argmax(axis=1), None], 0.0)
+    totals = np.cumulative_sum([present, moves, moves**2], axis=2, include_initial=True)
+    counts, sums, squares = totals[..., firsts + rows] - totals[..., firsts]
+    spreads = np.sqrt(np.maximum(squares * counts - sums**2, 0)) / np.maximum(counts, 1)
+    first = firsts[np.argmax((spreads / (spreads.max(axis=1, keepdims=True) + 1e-300)).sum(axis=0))]
     return samples[first : first + rows]
 
 
@@ -60,13 +65,14 @@ def scattered(count: int, dimensions: int) -> Floats:
 
 def _located(noise: Noise, trail: Trail) -> Noise:
     """With the states' whereabouts taken from a trail, less its start."""
-    states = trail.states[len(trail) // 4 :, 0][trail.cost[len(trail) // 4 :] < LOST]
+    first = len(trail) // 4
+    states = trail.states[first:, 0].T.compress(trail.cost[first:] < LOST, axis=1)
     if not states.size:
         return noise
-    centre = states.mean(axis=0)
-    return replace(
-        noise, centre=centre, reach=np.maximum(3 * states.std(axis=0), 0.1 * np.abs(centre) + 1e-12)
-    )
+    centre = states.sum(axis=1) / states.shape[1]
+    states -= centre[:, None]
+    spread = np.sqrt(np.vecdot(states, states) / states.shape[1])
+    return replace(noise, centre=centre, reach=np.maximum(3 * spread, 0.1 * np.abs(centre) + 1e-12))
 
 
 def guess_noise(
@@ -87,8 +93,7 @@ def guess_noise(
 
 def _misfit(trail: Trail) -> float:
     """The deviance as it would be if all variances were scaled to suit the errors."""
-    readings = max(trail.scored.sum(), 1)
-    logs = (trail.log_variances * trail.scored).sum()
+    readings, logs = max(np.count_nonzero(trail.scored), 1), np.vdot(trail.log_variances, trail.scored)
     return float(readings * np.log(max(trail.cost.sum() - logs, 1e-300) / readings) + logs)
 
 
@@ -127,7 +132,11 @@ def search(
         for index in indices:
             point = points[index]
             noise = guess_noise(candidate, point, rows, signals, whereabouts[index % len(whereabouts)])
-            misfit = -np.inf if index < len(hints) else _misfit(follow(candidate, point, noise, rows, gating=False))
+            misfit = (
+                -np.inf
+                if index < len(hints)
+                else _misfit(follow(candidate, point, noise, rows, gating=False))
+            )
             tried.append((np.inf if np.isnan(misfit) else misfit, index, noise))
         return {
             index: Explanation(model, points[index], candidate.vague, noise)

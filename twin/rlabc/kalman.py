@@ -7,7 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.calling import FREE, borrowing, compiled, inlined
-from models.simd import WIDTH, copy_corner, keep_loops_short, load, load_within, padded_zeros, plus_product, store, total_of, zeros
+from models.simd import (
+    WIDTH,
+    copy_corner,
+    keep_loops_short,
+    load,
+    load_within,
+    padded_zeros,
+    plus_product,
+    store,
+    total_of,
+    zeros,
+)
 from models.stepping import advance, initialise, observe, workspace
 from twin.samples import Floats
 
@@ -75,7 +86,18 @@ def _doubt_inputs(
         state = moves[shifted]
         for i in range(len(x)):
             state[i] = x[i]
-        advance(design.code, work, state, no_tangent, design.p, times, ends, starts, len(ends) - 1, design.refinement)
+        advance(
+            design.code,
+            work,
+            state,
+            no_tangent,
+            design.p,
+            times,
+            ends,
+            starts,
+            len(ends) - 1,
+            design.refinement,
+        )
         for i in range(len(x) if shifted < m else 0):
             state[i] -= moves[m, i]
 
@@ -242,7 +264,9 @@ def run_filter(
 
 
 @borrowing
-def _filter(design: Design, memory: Any, rows: Any, first: int, trail: Any, matrices: Any, scratch: Any) -> None:
+def _filter(
+    design: Design, memory: Any, rows: Any, first: int, trail: Any, matrices: Any, scratch: Any
+) -> None:
     keep_loops_short()
     (x, history, counters), (t, inputs, outputs, starts) = memory, rows
     (substeps, columns, states, cost), (transition, reading, whitenings, gain) = trail, matrices

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from models.calling import borrowing, compiled, inlined
-from models.simd import both_positive, copy_corner, keep_loops_short, load, padded_zeros, plus_product, store, zeros
+from models.simd import (
+    both_positive,
+    copy_corner,
+    keep_loops_short,
+    load,
+    padded_zeros,
+    plus_product,
+    store,
+    zeros,
+)
 from twin.rlabc.kalman import ERROR, WEIGHT, Integers
 from twin.samples import Floats
 
@@ -114,7 +123,9 @@ def scan(
     deviation, sums = padded_zeros(*own[0].shape), padded_zeros(*own[1].shape)
     copy_corner(own[0], deviation)
     copy_corner(own[1], sums)
-    found = _scan(tape, clock, limits, longest, calibrating, (deviation, sums, own[2], own[3]), seen, scratch, lowest)
+    found = _scan(
+        tape, clock, limits, longest, calibrating, (deviation, sums, own[2], own[3]), seen, scratch, lowest
+    )
     copy_corner(deviation, own[0])
     copy_corner(sums, own[1])
     return found

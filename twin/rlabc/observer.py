@@ -33,9 +33,16 @@ def observe(
     """Filter rows `first` to `last`. `memory`, if given, is that after the row before, and is moved on."""
     rows = (len(samples) if last is None else last) - first
     n, f, o = len(candidate.sensors), candidate.free, samples.outputs.shape[1]
-    matrices = np.empty((rows, n, n + f)), np.empty((rows, o, n + f)), np.empty((rows, o, o)), np.empty((rows, n, o))
+    matrices = (
+        np.empty((rows, n, n + f)),
+        np.empty((rows, o, n + f)),
+        np.empty((rows, o, o)),
+        np.empty((rows, n, o)),
+    )
     arrays = _run(candidate, point, noise, samples, first, rows, memory, gating, matrices)
-    return Tape(first, *arrays, *matrices, np.concatenate((candidate.place(point).slope, noise.signals.spread)))
+    return Tape(
+        first, *arrays, *matrices, np.concatenate((candidate.place(point).slope, noise.signals.spread))
+    )
 
 
 def follow(
@@ -89,7 +96,9 @@ def _run(
         OUTLIER**2 * noise.dispersion,
     )
     data = samples.t, samples.inputs, samples.outputs, samples.starts
-    run_filter(tuple(design), blank_memory(candidate) if memory is None else memory, data, first, arrays, matrices)
+    run_filter(
+        tuple(design), blank_memory(candidate) if memory is None else memory, data, first, arrays, matrices
+    )
     return arrays
 
 

@@ -44,7 +44,9 @@ def adopt(context: Context, model: str, values: Mapping[str, float]) -> bool:
     belief = track.belief
     point = candidate.point(np.array([values[name] for name in candidate.names], float))
     point[candidate.free :] = belief.point[candidate.free :]
-    before, after = (stretch.trail(candidate, each, belief.noise).cost.sum() for each in (belief.point, point))
+    before, after = (
+        stretch.trail(candidate, each, belief.noise).cost.sum() for each in (belief.point, point)
+    )
     # Any fit to the window gains a little on it by chance, and a drift is better followed than averaged.
     if track.course.lead or not before - after > (DECISIVE + 3 * candidate.free) * belief.noise.dispersion:
         return False

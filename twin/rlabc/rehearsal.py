@@ -4,6 +4,7 @@ import numpy as np
 
 from twin.rlabc.candidate import Candidate
 from twin.rlabc.course import Course
+from twin.rlabc.estimation import Stretch, fit_noise
 from twin.rlabc.explanation import Explanation
 from twin.rlabc.identification import guess_noise
 from twin.rlabc.observer import observe
@@ -25,6 +26,8 @@ def rehearse(candidate: Candidate) -> None:
         belief = Explanation(0, candidate.centre, candidate.vague, noise)
         calibrate(candidate, belief, samples, settings)
         tape = observe(candidate, belief.point, noise, samples)
+        fit_noise(candidate, belief.point, noise, Stretch(samples), steps=1)
         Course.begin(candidate, belief, candidate.centre, ROWS).update(belief.point, tape.sums(), ROWS, 1.0)
+        tape.slopes()
         arm = Arm(candidate, belief, samples, tape, 1, 1.0, settings.rl_abc)
         arm.distances(arm.draw(np.random.default_rng(0), 1))

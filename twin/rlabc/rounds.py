@@ -1,5 +1,6 @@
 """The RL-ABC round (Ritto, Beregi and Barton, 2022 and 2023): choose a model, draw, accept, reward."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from models.draws import distances
 from twin.rlabc.algebra import inverse_root
 from twin.rlabc.candidate import Candidate
 from twin.rlabc.explanation import Explanation
-from twin.rlabc.tape import Tape
 from twin.rlabc.settings import Loop
+from twin.rlabc.tape import Tape
 from twin.samples import Floats, Samples
 
 DRAWS = 64
@@ -64,7 +65,7 @@ class Arm(NamedTuple):
             self.candidate.kernels,
             np.ascontiguousarray(draws.T),
             self.candidate.fixed,
-            np.repeat(tape.states[first - 1, 0][:, None], len(draws), axis=1),
+            tape.states[first - 1, 0, :, None].repeat(len(draws), axis=1),
             rows.t,
             rows.inputs,
             rows.starts,
@@ -100,23 +101,24 @@ class Bandit(Struct):
     def betas(self) -> Floats:
         """[2, models] The parameters of each model's Beta distribution."""
         wins = [np.count_nonzero(rewards) for rewards in self.rewards]
-        return np.add(
-            PRIOR, [wins, [len(r) - w for r, w in zip(self.rewards, wins, strict=True)]], dtype=float
-        )
+        losses = [len(rewards) - won for rewards, won in zip(self.rewards, wins, strict=True)]
+        return np.array([wins, losses], float) + PRIOR
 
     def choose(self, rng: np.random.Generator, count: int, floor: float) -> NDArray[np.intp]:
         """Thompson sampling: the model of each of `count` draws."""
         models = len(self.rewards)
         wins, losses = self.betas()
         chosen: NDArray[np.intp] = rng.beta(wins, losses, size=(count, models)).argmax(axis=1)
-        even = min(int(np.ceil(floor * count / models)) * models, count)
+        even = min(math.ceil(floor * count / models) * models, count)
         chosen[:even] = np.arange(even) % models
         return chosen
 
     def reward(self, model: int, draws: Floats, accepted: NDArray[np.bool_], memory: int) -> None:
         self.rewards[model] = np.concatenate((self.rewards[model], accepted))[-memory:]
         kept = self.accepted[model]
-        self.accepted[model] = np.vstack((kept, draws[accepted]))[-KEPT:] if len(kept) else draws[accepted]
+        self.accepted[model] = (
+            np.concatenate((kept, draws[accepted]))[-KEPT:] if len(kept) else draws[accepted]
+        )
 
 
 def play(
@@ -126,8 +128,8 @@ def play(
     chosen = bandit.choose(rng, count, floor)
     accepted = np.zeros((len(arms), count), bool)
     for model, arm in enumerate(arms):
-        if (mine := chosen == model).any():
-            draws = arm.draw(rng, int(mine.sum()))
+        if share := np.count_nonzero(mine := chosen == model):
+            draws = arm.draw(rng, share)
             accepted[model, mine] = verdicts = arm.distances(draws) < arm.epsilon
             bandit.reward(model, draws, verdicts, arm.loop.memory)
 

@@ -4,6 +4,8 @@ With white errors U²/I averages 1. Disturbances and rough models make it larger
 the look-back.
 """
 
+import math
+
 import numpy as np
 from msgspec import Struct
 
@@ -25,6 +27,7 @@ LONG_RUN = 5
 LAGS = 48
 SPELL = 16
 """Rows over which a spell of louder noise is measured."""
+_LOG_TRIALS: Floats = 2 * np.log(TRIALS / np.clip(LENGTHS, 8, 256))
 
 
 @compiled
@@ -51,7 +54,7 @@ def _dispersions(tally: Floats, caution: float) -> Floats:
 
 def thresholds(settings: Settings, directions: int) -> Floats:
     """[LEVELS] For white errors. Each level has an equal share of the false alarms."""
-    return np.asarray(2 * np.log(TRIALS * settings.false_alarm_every * directions / np.clip(LENGTHS, 8, 256)))
+    return _LOG_TRIALS + 2 * math.log(settings.false_alarm_every * directions)
 
 
 def loudness(errors: Floats) -> Floats:
@@ -67,8 +70,8 @@ def loudness(errors: Floats) -> Floats:
 
 def autocorrelations(errors: Floats, lags: int) -> tuple[Floats, Floats]:
     """[lags, outputs] from lag 1; and [outputs] their squares summed, less what chance rarely exceeds."""
-    products = np.array([(errors[lag:] * errors[:-lag]).sum(axis=0) for lag in range(1, lags + 1)])
-    correlations = products / ((errors**2).sum(axis=0) + 1e-300)
+    products = np.array([np.correlate(np.append(each, np.zeros(lags)), each) for each in errors.T]).T
+    correlations = products[1:] / (products[0] + 1e-300)
     chance = (lags + 3 * np.sqrt(2 * lags)) / np.maximum(
         np.count_nonzero(errors, axis=0), 1
     )  # Box and Pierce

@@ -6,7 +6,19 @@ from typing import Any
 import numpy as np
 
 from models.calling import borrowing, compiled
-from models.simd import WIDTH, copy_corner, keep_loops_short, load, load_within, only, padded, padded_zeros, plus_product, store, zeros
+from models.simd import (
+    WIDTH,
+    copy_corner,
+    keep_loops_short,
+    load,
+    load_within,
+    only,
+    padded,
+    padded_zeros,
+    plus_product,
+    store,
+    zeros,
+)
 from twin.rlabc.kalman import ERROR, SCORED, WEIGHT
 from twin.samples import Floats
 
@@ -56,13 +68,17 @@ def _carry(tape: Any, pushes: Any, shape: Floats, wide: Floats, slopes: Floats) 
                     direct += only(free + b - j, nothing + whitening[row, a, b])
                 store(mine, a, j, plus_product(direct * scale, reading[row], a, ahead, j))
             for i in range(n):
-                store(deviation, i, j, load(ahead, i, j, nothing) - plus_product(nothing, gain[row], i, mine, j))
+                store(
+                    deviation, i, j, load(ahead, i, j, nothing) - plus_product(nothing, gain[row], i, mine, j)
+                )
             for a in range(o):
                 store(mine, a, j, load(mine, a, j, nothing) * columns[row, WEIGHT, a])
 
 
 @compiled
-def run_sums(tape: Arrays, pushes: Pushes, cost: Floats, deviation: Floats, totals: Floats) -> tuple[float, int]:
+def run_sums(
+    tape: Arrays, pushes: Pushes, cost: Floats, deviation: Floats, totals: Floats
+) -> tuple[float, int]:
     """Fill `totals` with the information and then the score. Returns the deviance and the readings.
 
     If the slopes overflow, the deviance is infinite and the totals are zero.

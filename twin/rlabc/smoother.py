@@ -4,7 +4,6 @@ This is Koopman's disturbance smoother. The curvature is the average information
 Cullis, 1995): the smoothed disturbances of each source are filtered as if they were a parameter's push.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -23,28 +22,40 @@ def noise_slopes(tape: Tape, periods: Floats, sources: Floats) -> tuple[Floats, 
     `sources`[sources, n + o] is the variance that each adds to the states in one period, and to the sensors.
     `periods`[rows] is the time since the row before, or 0 where the past has no say.
     """
-    (rows, n, o), count = tape.gain.shape, len(sources)
-    shocks, expected = np.zeros((rows, n + o)), np.zeros(n + o)
-    _smooth(tape.arrays, periods, shocks, expected)
-    gradient = sources @ (expected - np.einsum("ki,ki->i", shocks, shocks))
-    shocks[:, :n] *= np.sqrt(periods)[:, None]
-    pushes = shocks[:, :, None] * sources.T
-    pushed = np.ascontiguousarray(pushes[:, :n]), tape.whitening @ pushes[:, n:], 0
-    totals = np.zeros((count + 1, count))
-    run_sums((*tape.arrays[:-1], np.ones(count)), pushed, tape.cost, np.zeros((n, count)), totals)
+    gradient, totals = np.zeros(len(sources)), np.zeros((len(sources) + 1, len(sources)))
+    _smooth(tape.arrays, tape.cost, periods, sources, gradient, totals)
     return gradient, totals[:-1]
 
 
 @compiled
-def _smooth(tape: Arrays, periods: Floats, shocks: Floats, expected: Floats) -> None:
-    """Fill `shocks`[rows, n + o] with each disturbance over its variance, and sum their expected squares."""
-    _, n, o = tape[3].shape
+def _smooth(
+    tape: Arrays, cost: Floats, periods: Floats, sources: Floats, gradient: Floats, totals: Floats
+) -> None:
+    (rows, n, o), count, whitening = tape[3].shape, len(sources), tape[2]
+    shocks, expected = np.zeros((rows, n + o)), np.zeros(n + o)
     _go_back(tape, periods, shocks, expected, padded_zeros(4 * n + 4 * o + 2, max(n, o)))
+    on_states, on_outputs = np.zeros((rows, n, count)), np.zeros((rows, o, count))
+    for j in range(count):
+        for i in range(n + o):
+            size = sources[j, i]
+            gradient[j] += size * expected[i]
+            for row in range(rows if size else 0):
+                push = size * shocks[row, i] * (periods[row] if i < n else 1.0)
+                gradient[j] -= push * shocks[row, i]
+                if i < n:
+                    on_states[row, i, j] = push
+                for a in range(o if i >= n else 0):
+                    on_outputs[row, a, j] += whitening[row, a, i - n] * push
+    pushed = (*tape[:5], np.ones(count))
+    run_sums(pushed, (on_states, on_outputs, np.int64(0)), cost, np.zeros((n, count)), totals)
 
 
 @borrowing
 def _go_back(tape: Any, periods: Floats, shocks: Floats, expected: Floats, wide: Floats) -> None:
-    """In Koopman's letters, `pull` is r and `doubt` is N. Z and G are the whitened reading and the gain."""
+    """Fill `shocks`[rows, n + o] with each disturbance over its variance, and sum their expected squares.
+
+    In Koopman's letters, `pull` is r and `doubt` is N. Z and G are the whitened reading and the gain.
+    """
     keep_loops_short()
     transition, reading, whitening, gain, columns, _ = tape
     (rows, n, o), nothing = gain.shape, zeros(WIDTH)
@@ -82,7 +93,7 @@ def _go_back(tape: Any, periods: Floats, shocks: Floats, expected: Floats, wide:
                     both = load(gn, a, j, nothing) * z[a, i] + load(z, a, j, nothing) * gn[a, i]
                     store(doubt, i, j, load(doubt, i, j, nothing) + both)
         for i in range(n if periods[row] else 0):
-            shocks[row, i] = pull[i] * math.sqrt(periods[row])
+            shocks[row, i] = pull[i]
             expected[i] += doubt[i, i] * periods[row]
         for i in range(n):
             flipped[0, i] = pull[i]

@@ -23,6 +23,8 @@ from twin.samples import Floats, Samples
 
 AT_WORK = 0.2
 """The share of the usual information from which an asset is at work."""
+STRIDE = 0x9E3779B97F4A7C15F39CC0605CEDC835
+"""Random numbers between one row's and the next's: the golden share of all, as in NumPy's own jumps."""
 SMOOTH_LAG = 2
 """Rows after a step that smooth interpolation reads."""
 
@@ -132,6 +134,8 @@ class Context:
         self.buffer = Buffer(Samples.empty(len(models[0].inputs), len(models[0].outputs)))
         self.state = State(Bandit.begin(len(models)), None)
         self.records: list[Record] = []
+        self._bits = np.random.PCG64(zlib.crc32(asset.encode(errors="replace")))
+        self._generator, self._unused = np.random.Generator(self._bits), self._bits.state
 
     def queue(self, samples: Samples) -> None:
         """Rows that lack an input are dropped, but not the start of an episode on one."""
@@ -177,4 +181,6 @@ class Context:
 
     def rng(self) -> np.random.Generator:
         """A function of the row, so that there is no generator to store."""
-        return np.random.default_rng([zlib.crc32(self.asset.encode(errors="replace")), self.state.now])
+        self._bits.state = self._unused
+        self._bits.advance(self.state.now * STRIDE)
+        return self._generator

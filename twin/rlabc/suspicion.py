@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twin.rlabc.algebra import conditioned
+from twin.rlabc.algebra import conditioned, solve
 from twin.rlabc.candidate import Candidate
 from twin.rlabc.explanation import Explanation, Noise
 from twin.rlabc.lookbacks import MISFIT, level_of
 from twin.rlabc.observer import lead_in, observe
-from twin.rlabc.tape import Tape
 from twin.rlabc.rounds import Arm, acceptance
 from twin.rlabc.scatter import thresholds
 from twin.rlabc.settings import Loop, Settings
+from twin.rlabc.tape import Tape
 from twin.rlabc.watch import PLAUSIBLE, scatter_of
 from twin.samples import Floats, Samples
 
@@ -59,7 +59,7 @@ def weigh(
     evidence = old.T @ old
     if not np.isfinite(evidence.trace()):
         return Suspicion(0.0, np.inf, 0.0, 0 * bar, 0 * bar)
-    shifts = np.linalg.solve(conditioned(known + evidence), old.T @ both)
+    shifts = solve(conditioned(known + evidence), old.T @ both)
     left = both - old @ shifts
     products = left.T @ left + shifts.T @ known @ shifts
     score, information = products[-1, :-1], products.diagonal()[:-1] + (PLAUSIBLE * magnitude) ** -2
@@ -90,10 +90,7 @@ def weigh(
     )
     if (worst := float((misfit / misfit_bars).max())) > max(strength, 1):
         strength, saved = worst, float(misfit.max())
-    leverage = (
-        np.linalg.solve(known, window.weighted(window.scored).sums().information + evidence).diagonal().max()
-        / 2
-    )
+    leverage = solve(known, window.weighted(window.scored).sums().information + evidence).diagonal().max() / 2
     return Suspicion(
         strength,
         distance - saved + saved / max(strength, 1e-9),

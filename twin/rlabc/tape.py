@@ -120,7 +120,9 @@ class Tape(Trail):
     def slopes(self, deviation: Floats | None = None, shape: Floats | None = None) -> Floats:
         """[readings, size] For a change at the first row, unless `deviation` carries an older one on."""
         carried = self.no_deviation() if deviation is None else deviation
-        return run_slopes(self.arrays, self._pushes, np.empty(0) if shape is None else shape, carried)[:, : len(self.scale)]
+        return run_slopes(self.arrays, self._pushes, np.empty(0) if shape is None else shape, carried)[
+            :, : len(self.scale)
+        ]
 
     def sums(self, deviation: Floats | None = None) -> Sums:
         totals = np.zeros((len(self.scale) + 1, len(self.scale)))

@@ -9,9 +9,9 @@ from twin.rlabc.explanation import Explanation, Noise
 from twin.rlabc.kalman import Integers
 from twin.rlabc.lookbacks import LEVELS, SLOTS, level_of, scan
 from twin.rlabc.observer import blank_memory, observe
-from twin.rlabc.tape import Tape
 from twin.rlabc.scatter import LAGS, Scatter, autocorrelations, loudness
 from twin.rlabc.settings import Settings
+from twin.rlabc.tape import Tape
 from twin.samples import Floats, Samples
 
 PLAUSIBLE = 0.5

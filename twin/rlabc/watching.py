@@ -1,18 +1,20 @@
 """While a regime lasts: the watch on every sample, and a review and a round on every block."""
 
+import math
+
 import numpy as np
 from msgspec.structs import replace
 
-from twin.rlabc.algebra import conditioned, inverse
+from twin.rlabc.algebra import conditioned, inverse, solve
 from twin.rlabc.explanation import DECISIVE_ROWS, Explanation, Standing
 from twin.rlabc.observer import LEAD_IN, observe
-from twin.rlabc.tape import Tape
 from twin.rlabc.regime import SHORTEST_BLOCK, Regime, block_after
 from twin.rlabc.rounds import Arm, acceptance, play
 from twin.rlabc.scatter import thresholds
 from twin.rlabc.settings import Loop
 from twin.rlabc.state import Context, Doubt
 from twin.rlabc.suspicion import COLLAPSE, Trial, try_belief
+from twin.rlabc.tape import Tape
 from twin.rlabc.watch import LONGEST, Watch
 from twin.samples import Samples
 
@@ -182,9 +184,7 @@ def has_departed(context: Context, regime: Regime, baseline: Standing) -> bool:
     if (np.abs(away) < context.settings.smallest_change * candidate.magnitude(then.point)).all():
         return False
     covariance = conditioned(inverse(now.precision) + inverse(then.precision))
-    return bool(
-        away @ np.linalg.solve(covariance, away) > thresholds(context.settings, candidate.size)[-1] / 2
-    )
+    return bool(away @ solve(covariance, away) > thresholds(context.settings, candidate.size)[-1] / 2)
 
 
 def play_latest(context: Context, beliefs: list[Explanation], since: int) -> None:
@@ -205,11 +205,11 @@ def play_round(context: Context, beliefs: list[Explanation], tapes: list[Tape], 
     for candidate, belief, tape in zip(context.candidates, beliefs, tapes, strict=True):
         window = tape.part(first)
         sums, distance = window.sums(), float((window.errors**2).sum())
-        refit = sums.score @ np.linalg.solve(conditioned(sums.information) + candidate.vague, sums.score)
+        refit = sums.score @ solve(conditioned(sums.information) + candidate.vague, sums.score)
         best = min(best, sums.deviance - float(refit))
         floors.append(sums.deviance - distance)
         # Draws from a belief that knows little more than these rows do stray by that much more.
-        straying = float(np.linalg.solve(belief.precision, sums.information).trace())
+        straying = float(solve(belief.precision, sums.information).trace())
         allowances.append(belief.noise.dispersion * _rarely_exceeded(2 * candidate.free) + 5 * straying)
         ceilings.append(2 * _rarely_exceeded(sums.readings))
     arms = [
@@ -231,4 +231,4 @@ def play_round(context: Context, beliefs: list[Explanation], tapes: list[Tape], 
 
 def _rarely_exceeded(degrees: int) -> float:
     """Three deviations above the mean of χ²."""
-    return float(degrees + 3 * np.sqrt(2 * degrees) + 1)
+    return degrees + 3 * math.sqrt(2 * degrees) + 1
