@@ -8,7 +8,7 @@ import sys
 from benchmarks.measuring import PEERS, ROOT, VERDICTS
 
 USUAL = (
-    *("kernels", "selection", "replay", "startup", "inputs", "ingest", "fleet"),
+    *("kernels", "selection", "replay", "startup", "inputs", "ingest", "fleet", "cores"),
     *("alarms", "calibration", "topology", "shards", "scaling", "page"),
 )
 ON_REQUEST = ("excitation", "soak")

@@ -100,7 +100,7 @@ def warm_start(daemon, broker, plant: Plant) -> None:
         for asset in range(SEEDS, plant.assets):
             learnt = store.export_asset("mount", str(asset % SEEDS))
             store.import_asset(replace(learnt, asset=str(asset), events=[]))
-    start_on_one_core(daemon)
+    daemon.start()
     plant.start()
     catch_up(daemon, 3 * SCRAPE_EVERY)
 
@@ -156,7 +156,7 @@ def restart(daemon, plant: Plant) -> None:
     began = time.monotonic()
     daemon.stop()
     stopped = time.monotonic()
-    start_on_one_core(daemon)
+    daemon.start()
     ready = time.monotonic()
     for group in range(GROUPS):
         plant.publish(group)
@@ -164,15 +164,6 @@ def restart(daemon, plant: Plant) -> None:
     wait_until(lambda: time.sleep(1) or daemon.value("twin_samples_total") == wanted, 600)
     at_most("restart until all twins take samples", time.monotonic() - stopped, 10)
     print(f"restart: stopped in {stopped - began:.1f} s, ready in {ready - stopped:.1f} s")
-
-
-def start_on_one_core(daemon) -> None:
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
-    try:
-        daemon.start()
-    finally:
-        os.sched_setaffinity(0, cores)
 
 
 def main():
@@ -183,10 +174,11 @@ def main():
     options = parser.parse_args()
     with scratch_broker() as (folder, broker), ExitStack() as stack:
         daemon, plant = RunningDaemon(folder, TWO_CANDIDATES, broker.url), Plant(broker.port, options.assets)
+        daemon.cores = {max(os.sched_getaffinity(0))}
         stack.callback(daemon.kill)
         assert daemon.command("check").returncode == 0
         began = time.monotonic()
-        start_on_one_core(daemon)
+        daemon.start()
         at_most("ready, with no twins stored", time.monotonic() - began, 3)
         if options.warm:
             warm_start(daemon, broker, plant)

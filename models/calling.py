@@ -58,7 +58,8 @@ def watch_sources(dispatcher: Any, *sources: Path) -> Any:
 
 
 def compiled(function: F, **options: Any) -> F:
-    dispatcher = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = njit(cache=True, nogil=True, **options)(function)
     return cast(F, watch_sources(dispatcher, *map(Path(__file__).with_name, _BUILT_IN)))
 
 

@@ -1,7 +1,9 @@
 """The one checked form of a model. Kernels, derivatives and torch modules are all made from it."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 Interpolation = Literal["linear", "hold", "smooth"]
@@ -81,14 +83,26 @@ class Model:
     dt: float | None = None
     """The step of Euler's rule, or None for a continuous model."""
 
-    @property
+    @cached_property
     def states(self) -> tuple[str, ...]:
         return tuple(self.rates)
 
-    @property
+    @cached_property
     def free(self) -> tuple[Parameter, ...]:
         return tuple(parameter for parameter in self.parameters if parameter.is_free)
 
-    @property
+    @cached_property
     def fixed(self) -> tuple[Parameter, ...]:
         return tuple(parameter for parameter in self.parameters if not parameter.is_free)
+
+    @cached_property
+    def form(self) -> str:
+        """A digest of all but the name, the ranges and the values of the fixed parameters."""
+        parts = (
+            [list(part.items()) for part in (self.rates, self.auxiliaries, self.initial)],
+            [[parameter.name for parameter in part] for part in (self.free, self.fixed)],
+            list(self.inputs),
+            list(self.outputs),
+            self.dt,
+        )
+        return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()

@@ -62,14 +62,7 @@ class Kernels:
 
 def compile_model(model: Model) -> Kernels:
     """Names, ranges and the values of fixed parameters are not compiled in."""
-    form = (
-        [list(part.items()) for part in (model.rates, model.auxiliaries, model.initial)],
-        [[parameter.name for parameter in part] for part in (model.free, model.fixed)],
-        list(model.inputs),
-        list(model.outputs),
-        model.dt,
-    )
-    digest = hashlib.blake2b(repr(form).encode(), digest_size=16, key=source_digest(*_GENERATOR)).hexdigest()
+    digest = hashlib.blake2b(model.form.encode(), digest_size=16, key=source_digest(*_GENERATOR)).hexdigest()
     known = np.array([state in model.initial for state in model.states], np.bool_)
     return Kernels(
         model, digest, _code(model, digest, None, (*_SHARED, calling.IMPLICIT, calling.PACE)), known

@@ -29,7 +29,7 @@ class Vector(Protocol):
     def __mul__(self, other: Self | float) -> Self: ...
 
 
-class _Type(types.Type):  # type: ignore[misc]  # Numba ships no types
+class _Type(types.Type):
     def __init__(self, width: int) -> None:
         self.width, self.code = width, ir.VectorType(ir.DoubleType(), width)
         super().__init__(f"Vector{width}")

@@ -55,6 +55,8 @@ class RunningDaemon(Served):
         self.folder, self.options = folder, options
         self.config, self.state = folder / "twin.yaml", folder / "state"
         self.process = None
+        self.cores: set[int] = set()
+        """Those that it is kept to, if any."""
         self._broker_url = broker_url
         self.write(config)
 
@@ -79,7 +81,8 @@ class RunningDaemon(Served):
     def start(self, ready: bool = True) -> None:
         """Wait until it is subscribed or, unless `ready`, only until it answers."""
         with (self.folder / "twin.log").open("a") as log:
-            command = [*TWIN, "run", str(self.config), *self.options]
+            pinned = ["taskset", "--cpu-list", ",".join(map(str, self.cores))] if self.cores else []
+            command = [*pinned, *TWIN, "run", str(self.config), *self.options]
             self.process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
         self.wait(lambda: self.get("/readyz" if ready else "/healthz")[0] == 200, "the daemon to start")
 

@@ -48,7 +48,7 @@ def _inverse_root(matrix: Floats) -> Floats:
 
 
 def inverse_root(matrix: Floats) -> Floats:
-    """The upper triangular R such that R Rᵀ is the inverse, which is positive definite whatever the rounding."""
+    """The triangular R such that R Rᵀ is the inverse, and positive definite whatever the rounding."""
     return _inverse_root(np.ascontiguousarray(matrix))
 
 

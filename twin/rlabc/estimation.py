@@ -63,7 +63,7 @@ class Stretch(NamedTuple):
             )
             trails.append(tape.trail())
             parts.append(tape.sums(deviation))
-        return Trail.join(trails), Sums(*(sum(each) for each in zip(*parts, strict=True)))
+        return Trail.join(trails), Sums._make(map(sum, zip(*parts, strict=True)))
 
 
 class Posterior(NamedTuple):

@@ -93,7 +93,7 @@ def guess_noise(
 
 def _misfit(trail: Trail) -> float:
     """The deviance as it would be if all variances were scaled to suit the errors."""
-    readings, logs = max(np.count_nonzero(trail.scored), 1), np.vdot(trail.log_variances, trail.scored)
+    readings, logs = np.count_nonzero(trail.scored) or 1, np.vdot(trail.log_variances, trail.scored)
     return float(readings * np.log(max(trail.cost.sum() - logs, 1e-300) / readings) + logs)
 
 

@@ -102,7 +102,7 @@ class Bandit(Struct):
         """[2, models] The parameters of each model's Beta distribution."""
         wins = [np.count_nonzero(rewards) for rewards in self.rewards]
         losses = [len(rewards) - won for rewards, won in zip(self.rewards, wins, strict=True)]
-        return np.array([wins, losses], float) + PRIOR
+        return np.add([wins, losses], PRIOR, dtype=float)
 
     def choose(self, rng: np.random.Generator, count: int, floor: float) -> NDArray[np.intp]:
         """Thompson sampling: the model of each of `count` draws."""
@@ -129,7 +129,7 @@ def play(
     accepted = np.zeros((len(arms), count), bool)
     for model, arm in enumerate(arms):
         if share := np.count_nonzero(mine := chosen == model):
-            draws = arm.draw(rng, share)
+            draws = arm.draw(rng, int(share))
             accepted[model, mine] = verdicts = arm.distances(draws) < arm.epsilon
             bandit.reward(model, draws, verdicts, arm.loop.memory)
 

@@ -47,7 +47,7 @@ def _smooth(
                 for a in range(o if i >= n else 0):
                     on_outputs[row, a, j] += whitening[row, a, i - n] * push
     pushed = (*tape[:5], np.ones(count))
-    run_sums(pushed, (on_states, on_outputs, np.int64(0)), cost, np.zeros((n, count)), totals)
+    run_sums(pushed, (on_states, on_outputs, 0), cost, np.zeros((n, count)), totals)
 
 
 @borrowing

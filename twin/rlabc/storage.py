@@ -39,13 +39,11 @@ def _unpack(_: Any, packed: Any) -> np.ndarray[Any, Any]:
 
 def _fingerprint(context: Context) -> str:
     """Of all in the models that bears on a belief."""
-    models = [
-        replace(
-            model, parameters=tuple(replace(p, unit="", description="", limit=None) for p in model.parameters)
-        )
-        for model in (candidate.model for candidate in context.candidates)
+    forms = [
+        (each.name, each.model.form, [(p.name, p.low, p.high) for p in each.model.parameters])
+        for each in context.candidates
     ]
-    return hashlib.sha256(repr(models).encode()).hexdigest()
+    return hashlib.sha256(repr(forms).encode()).hexdigest()
 
 
 def _signals(context: Context) -> tuple[list[str], list[str]]:

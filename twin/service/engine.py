@@ -11,6 +11,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -65,12 +66,18 @@ class News:
     """Those that have come, gone or been made anew."""
 
 
+def _processes(config: Config, ownership: Ownership) -> int | None:
+    """Shards are taken to have the machine's other cores."""
+    wanted = config.limits.processes
+    return 0 if wanted is None and ownership.count > 1 else wanted
+
+
 class Engine:
     def __init__(self, config: Config, store: Store, ownership: Ownership, wake: Callable[[], None]) -> None:
         self.config, self.store, self.ownership = config, store, ownership
         self.slots: dict[Key, Slot] = {}
         self.deafness = Deafness()
-        self._lane = Lane(wake)
+        self._lane = Lane(wake, _processes(config, ownership))
         self._due = OrderedDict[Slot, float]()
         self._unsaved = OrderedDict[Slot, Unsaved]()
         self._queued = 0
@@ -296,18 +303,18 @@ class Engine:
         unsaved = self._unsaved.get(slot)
         must_save = bool(unsaved and self._save_at(unsaved) <= time.monotonic())
         if slot.asset is None and not slot.resting:
-            self._lane.submit(slot, lambda: self._load(slot))
+            self._lane.submit(slot, lambda _: self._load(slot))
             return
         settled = not (must_save or slot.finished or slot.has_events)
         if slot.asset is not None and slot.queued >= BACKLOG_ROWS and settled and self._lane.has_idle_core:
             readings = self._empty(slot)
-            self._lane.submit(slot, lambda: slot.take(readings, patient=True), optional=False)
+            self._lane.submit(slot, partial(slot.take, readings, True), optional=False)
             return
         if self._settle(slot, must_save) or slot.tasks:
             # One task at a time, since each may leave a step to undo that the next must see.
             tasks, slot.tasks = slot.tasks[:1], slot.tasks[1:]
             slot.finished += tasks
-            self._lane.submit(slot, lambda: slot.catch_up(tasks))
+            self._lane.submit(slot, partial(slot.catch_up, tasks))
 
     def _load(self, slot: Slot) -> None:
         self._lane.compile(slot.twin)

@@ -16,6 +16,9 @@ from queue import PriorityQueue
 from weakref import WeakKeyDictionary
 
 from twin.config.resolved import TwinConfig
+from twin.service.deputies import Deputies
+from twin.service.deputy import Deputy
+from twin.service.machine import cores
 from twin.service.slot import Slot
 from twin.stream import aligner
 
@@ -27,10 +30,7 @@ NICENESS = 10
 HALF_LIFE = 300.0
 """Seconds in which half of the time that an asset has had is forgotten."""
 
-
-def cores() -> int:
-    """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+Work = Callable[[Deputy | None], None]
 
 
 def _step_back() -> None:
@@ -42,18 +42,20 @@ def _step_back() -> None:
 class Lane:
     """Used by the engine's thread alone. `wake` is called, from any thread, when a slot comes back."""
 
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, wake: Callable[[], None], processes: int | None) -> None:
         self._cores = min(cores(), MOST_THREADS)
+        usable = self._cores if self._cores > 1 else 0
+        self._deputies = Deputies(usable if processes is None else min(processes, usable))
         self._pool = ThreadPoolExecutor(max(FEWEST_THREADS, self._cores), "lane", _step_back)
         self._wake = wake
-        self._queue = PriorityQueue[tuple[float, int, Future[float], Callable[[], None]]]()
+        self._queue = PriorityQueue[tuple[float, int, Future[float], Slot, Work]]()
         self._clear = threading.Event()
         self._clear.set()
         self._turns = itertools.count()
         self._back = deque[Slot]()
         self._optional: dict[Slot, bool] = {}
         self._spent = WeakKeyDictionary[Slot, tuple[float, float]]()
-        """CPU seconds, and when they were counted."""
+        """Seconds, and when they were counted."""
         self._compiled: dict[str, TwinConfig] = {}
         self._compiling: dict[str, threading.Lock] = {}
 
@@ -63,19 +65,15 @@ class Lane:
 
     @property
     def has_idle_core(self) -> bool:
-        """Beside the engine's own."""
-        return self.busy < self._cores - 1
+        """Beside the engine's own. Each deputy has a job waiting, so that it never idles."""
+        return self.busy < max(self._cores - 1, 2 * self._deputies.most)
 
     def give_way(self, engine_is_behind: bool) -> None:
         """The threads share one interpreter, so diagnoses would otherwise hold up other assets' alarms."""
         (self._clear.clear if engine_is_behind else self._clear.set)()
 
-    def submit(self, slot: Slot, work: Callable[[], None], optional: bool = True) -> None:
+    def submit(self, slot: Slot, work: Work, optional: bool = True) -> None:
         """Work that is `optional` holds no readings, so `recall` may cancel it."""
-
-        def guarded() -> None:
-            with slot.guarded():
-                work()
 
         def finish(_: object) -> None:
             self._back.append(slot)
@@ -83,7 +81,7 @@ class Lane:
 
         self._optional[slot], slot.job = optional, Future()
         slot.job.add_done_callback(finish)
-        self._queue.put((self._lately(slot), next(self._turns), slot.job, guarded))
+        self._queue.put((self._lately(slot), next(self._turns), slot.job, slot, work))
         self._pool.submit(self._do_next)
 
     def returned(self) -> Iterator[Slot]:
@@ -117,15 +115,22 @@ class Lane:
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+        self._deputies.close()
 
     def _lately(self, slot: Slot) -> float:
         seconds, counted = self._spent.get(slot, (0.0, 0.0))
         return float(seconds * 0.5 ** ((time.monotonic() - counted) / HALF_LIFE))
 
     def _do_next(self) -> None:
-        self._clear.wait(COURTESY_SECONDS)
-        _, _, job, work = self._queue.get()
+        if not self._deputies.running:
+            self._clear.wait(COURTESY_SECONDS)
+        _, _, job, slot, work = self._queue.get()
         if job.set_running_or_notify_cancel():
-            began = time.thread_time()
-            work()
-            job.set_result(time.thread_time() - began)
+            # Time is counted by the clock on the wall, since it may be spent in another process.
+            began = time.monotonic()
+            with (
+                slot.guarded(),
+                self._deputies.lend(slot.twin, self.busy > 1 and slot.asset is not None) as deputy,
+            ):
+                work(deputy)
+            job.set_result(time.monotonic() - began)

@@ -19,6 +19,7 @@ from twin.config.resolved import TwinConfig
 from twin.errors import UserError
 from twin.page.history import History
 from twin.records import Belief, Change, Diagnosis, Event, Record, Topology
+from twin.service.deputy import Deputy, carry_out
 from twin.service.status import Pulse, Saved, Status
 from twin.stream.asset import Asset
 
@@ -60,7 +61,7 @@ class Slot:
         self._charting = threading.Lock()
         """Guards the history alone, so that the page has it even during an identification."""
         self.job: Future[float] | None = None
-        """What the slow lane has been given to do with it, and then the CPU seconds that this took."""
+        """What the slow lane has been given to do with it, and then the seconds that this took."""
         self.inbox: list[Readings] = []
         self.queued = 0
         self.queued_since = math.inf
@@ -128,7 +129,7 @@ class Slot:
         self.asset, self.history, self.born = asset, history, True
         self.refresh()
 
-    def take(self, readings: Readings, patient: bool) -> None:
+    def take(self, readings: Readings, patient: bool, deputy: Deputy | None = None) -> None:
         assert self.asset is not None
         asset = self.asset
         self._rows_since_checkpoint += len(readings)
@@ -136,7 +137,10 @@ class Slot:
         if asset.paused_until == math.inf and self.status.paused_until <= (self.pulse.last_seen or 0):
             asset.pause(None)
         before, samples = asset.time, asset.samples
-        self.hear(asset.take(readings, patient))
+        if patient:
+            asset = self._work(asset, readings, deputy)
+        else:
+            self.hear(asset.take(readings, patient=False))
         if asset.dated and (count := asset.samples - samples) > (before is None):
             first = float(readings.time[0]) if before is None else before
             self.pulse.note_spacing(((asset.time or first) - first) / count)
@@ -149,16 +153,23 @@ class Slot:
         elif patient:
             self.refresh()
 
-    def catch_up(self, tasks: list[Task]) -> None:
+    def catch_up(self, tasks: list[Task], deputy: Deputy | None) -> None:
         """The slow work that samples wait behind, and then the tasks that came after them."""
         if self.asset is not None and self.asset.waiting:
-            self.hear(self.asset.resume())
+            self._work(self.asset, None, deputy)
         for task in tasks:
             try:
                 task.outcome = True, task.work(self)
             except UserError as refusal:
                 task.outcome = False, str(refusal)
         self.refresh()
+
+    def _work(self, asset: Asset, readings: Readings | None, deputy: Deputy | None) -> Asset:
+        self.asset, records = (
+            deputy.run(self.twin, asset, readings) if deputy else (asset, carry_out(asset, readings))
+        )
+        self.hear(records)
+        return self.asset
 
     def hear(self, records: list[Record]) -> None:
         self._outdated = True

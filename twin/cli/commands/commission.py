@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
     from connectors.recordings import read
     from twin.config.loading import load_config
     from twin.service.commissioning import learn
-    from twin.service.lane import cores
+    from twin.service.machine import cores
     from twin.service.orders import Order
 
     config = load_config(options.config)

@@ -1,0 +1,128 @@
+"""Slow work in other processes gives the same results, and loses nothing when one of them fails."""
+
+import os
+from contextlib import suppress
+
+import numpy as np
+import psutil
+import pytest
+import yaml
+
+import twin
+from connectors.codec import pack
+from connectors.recordings import read
+from tests.service.rig import write_csv
+from tests.support import mount
+from tests.support.programs import wait_until
+from twin.service import deputies, machine
+from twin.service.deputies import Deputies
+from twin.service.deputy import Deputy
+
+FAULT = (1500, 1), (700, 0.75)
+CONFIG = twin.parse(yaml.safe_dump(mount.config())).twin(None)
+GIB = 2**30
+
+
+def processes():
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            found += [child] * ("twin.service.deputy" in child.cmdline())
+    return found
+
+
+@pytest.fixture
+def deputy():
+    started = Deputy()
+    wait_until(lambda: started.is_ready(CONFIG), 120)
+    yield started
+    started.end()
+
+
+@pytest.fixture
+def readings(tmp_path):
+    with read(CONFIG.plan.layout, [write_csv(tmp_path / "a.csv", mount.rows(*FAULT))]) as recording:
+        return next(iter(recording.readings(recording.assets[0])))
+
+
+@pytest.mark.parametrize("killed_at", [None, 1200])
+def test_an_asset_ends_the_same_wherever_its_work_was_done(deputy, readings, killed_at):
+    at_home, lent, records = CONFIG.stream("a"), CONFIG.stream("a"), []
+    for start in range(0, len(readings), 400):
+        if start == killed_at:
+            processes()[0].kill()
+        before, (lent, new) = lent, deputy.run(CONFIG, lent, readings[start : start + 400])
+        assert (lent is before) == (start >= (killed_at or np.inf))
+        records += new
+    assert records == at_home.take(readings)
+    assert lent.changes == 1
+    assert pack(lent.monitor.belief()) == pack(at_home.monitor.belief())
+
+
+def test_an_error_is_met_again_in_the_daemon_and_the_process_lives_on(deputy, readings):
+    with pytest.raises(TypeError):
+        deputy.run(CONFIG, CONFIG.stream("a"), 7)
+    asset = CONFIG.stream("a")
+    assert deputy.run(CONFIG, asset, readings[:50])[0] is not asset
+
+
+@pytest.mark.parametrize(
+    ("crowded", "most", "spare", "expected"),
+    [(True, 2, 8 * GIB, 2), (True, 2, GIB * 3 // 4, 1), (True, 0, 8 * GIB, 0), (False, 2, 8 * GIB, 0)],
+)
+def test_processes_start_for_a_crowd_as_memory_allows(monkeypatch, crowded, most, spare, expected):
+    monkeypatch.setattr(deputies, "CROWDED_SECONDS", 0)
+    monkeypatch.setattr(deputies, "spare_bytes", lambda: spare)
+    team = Deputies(most)
+    with team.lend(CONFIG, crowded) as deputy:
+        assert deputy is None
+    started = len(processes())
+    team.close()
+    assert (started, processes()) == (expected, [])
+
+
+@pytest.mark.skipif(machine.cores() < 2, reason="one core has no use for them")
+def test_a_fleet_learns_in_them_and_they_end_with_the_daemon(mosquitto, embedded, monkeypatch):
+    monkeypatch.setattr(deputies, "CROWDED_SECONDS", 0)
+    lent, run = [], Deputy.run
+    monkeypatch.setattr(Deputy, "run", lambda self, *errand: lent.append(errand) or run(self, *errand))
+    daemon, rows, assets = embedded(mount.config()), mount.rows(*FAULT), []
+    while not lent:
+        assert len(assets) < 400
+        for name in range(len(assets), len(assets) + 4):
+            assets.append(name)
+            mosquitto.publish_rows(f"plant/{name}/mount", rows)
+        daemon.wait_for("twin_samples_total", len(assets) * len(rows))
+        daemon.wait(lambda: daemon.service.engine.idle)
+    stories = {}
+    for event in daemon.events():
+        stories.setdefault(event["asset"], []).append((event["type"], event.get("parameters")))
+    assert list(stories.values()) == [[("change", None), ("diagnosis", ["k"])]] * len(assets)
+    daemon.stop()
+    assert not processes()
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores", "spare"),
+    [
+        ("0::/", {}, None, 8 * GIB),
+        ("0::/", {"cpu.max": "max 100000", "memory.max": "max", "memory.current": "5"}, None, 8 * GIB),
+        ("0::/", {"cpu.max": "50000 100000", "memory.max": GIB, "memory.current": 5}, 1, GIB - 5),
+        ("0::/a.slice/twin", {"a.slice/memory.max": 3 * GIB, "a.slice/memory.current": GIB}, None, 2 * GIB),
+        (
+            "4:memory:/docker/1\n3:cpu,cpuacct:/docker/1",
+            {"cpu,cpuacct/cpu.cfs_quota_us": 1000, "cpu,cpuacct/cpu.cfs_period_us": 1000}
+            | {"memory/memory.limit_in_bytes": GIB, "memory/memory.usage_in_bytes": 5},
+            1,
+            GIB - 5,
+        ),
+    ],
+)
+def test_a_containers_limits_count(tmp_path, groups, files, cores, spare):
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    texts |= {"proc/self/cgroup": groups, "proc/meminfo": f"MemFree: 1 kB\nMemAvailable: {8 * 2**20} kB"}
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert machine.cores(tmp_path) == (cores or len(os.sched_getaffinity(0)))
+    assert machine.spare_bytes(tmp_path) == spare

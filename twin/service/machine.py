@@ -1,0 +1,49 @@
+"""How much of the machine this process may use. In a container that is less than the machine has."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+SYSTEM = Path("/")
+
+
+def cores(system: Path = SYSTEM) -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group in _groups(system, "cpu"):
+        for files in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
+            if limit := _numbers(group, files):
+                count = min(count, math.ceil(limit[0] / limit[1]))
+    return count
+
+
+def spare_bytes(system: Path = SYSTEM) -> int:
+    """The memory that could be taken without swapping or being killed. 0 where that is not known."""
+    spare = 0
+    with suppress(OSError, IndexError):
+        spare = 1024 * int((system / "proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+    for group in _groups(system, "memory"):
+        for files in (("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes")):
+            if limit := _numbers(group, files):
+                spare = min(spare, limit[0] - limit[1])
+    return spare
+
+
+def _groups(system: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's control groups, of either version, and of those above them."""
+    with suppress(OSError):
+        for line in (system / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (system / "sys/fs/cgroup" / controllers / each for each in (own, *own.parents))
+
+
+def _numbers(group: Path, files: tuple[str, ...]) -> list[int]:
+    """None if a file is missing, or says `max` or -1 for no limit."""
+    with suppress(OSError):
+        words = [word for name in files for word in (group / name).read_text().split()]
+        if all(map(str.isdigit, words)):
+            return list(map(int, words))
+    return []
