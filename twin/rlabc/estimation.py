@@ -10,6 +10,7 @@ from twin.rlabc.algebra import conditioned, inverse, log_determinant, solve
 from twin.rlabc.candidate import PINNED, Candidate
 from twin.rlabc.explanation import Explanation, Noise
 from twin.rlabc.observer import blank_memory, follow, observe
+from twin.rlabc.scatter import YOUNG
 from twin.rlabc.smoother import noise_slopes
 from twin.rlabc.tape import Sums, Tape, Trail
 from twin.samples import Floats, Samples
@@ -191,16 +192,19 @@ def fit_noise(candidate: Candidate, point: Floats, noise: Noise, stretch: Stretc
 
 
 def wary(candidate: Candidate, fitted: Posterior, stretch: Stretch) -> Explanation:
-    """With the largest disturbances that the data do not rule out: a short record may have met none."""
+    """With the largest disturbances that the data do not rule out: a short record may have met none.
+
+    A long one has, so its observer keeps less of that margin, which blunts it. Its belief keeps all.
+    """
     belief = fitted.explanation
     noise = belief.noise
     if not len(noise.process):
         return belief
     trail, before = stretch.sums(candidate, belief.point, noise)
     ceiling = trail.cost.sum()
-    groups = _alike_states(candidate) > 0
+    groups, share = _alike_states(candidate) > 0, min(1, YOUNG / len(trail))
     for unit in groups:
-        ceiling += RULED_OUT / len(groups)
+        ceiling += share * RULED_OUT / len(groups)
         low, high = np.log(noise.process + 1e-300), np.log(noise.reach**2 / 100)
         unit &= high > low
         for _ in range(5 if unit.any() else 0):
@@ -213,7 +217,7 @@ def wary(candidate: Candidate, fitted: Posterior, stretch: Stretch) -> Explanati
     after = stretch.sums(candidate, belief.point, noise)[1]
     spreads = [inverse(conditioned(each.information) + candidate.vague) for each in (after, before)]
     sizes, directions = np.linalg.eigh((spreads[0] - spreads[1])[: candidate.free, : candidate.free])
-    covariance = inverse(belief.precision)
+    covariance, sizes = inverse(belief.precision), sizes / math.sqrt(share)
     covariance[: candidate.free, : candidate.free] += directions * np.maximum(sizes, 0) @ directions.T
     return replace(belief, noise=noise, precision=inverse(covariance))
 

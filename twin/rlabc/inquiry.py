@@ -67,7 +67,9 @@ def _hear(context: Context, fault: Fault, inquiry: Inquiry, stuck: int | None) -
     if waited <= 2 * delay + FEWEST_ROWS:
         earliest = max(inquiry.onset - delay - faults.FIRST_HEARING, min(inquiry.since + 1, inquiry.onset))
         found = _court(context, inquiry, inquiry.onset).locate_onset(context.at(earliest))
-        inquiry.onset = min(context.buffer.first + found, inquiry.opened - 1)
+        earlier, inquiry.onset = inquiry.onset, min(context.buffer.first + found, inquiry.opened - 1)
+        if abs(inquiry.onset - earlier) > JUMP_ROWS:
+            inquiry.peak = 0.0  # its suspects were fitted to a change that came at another time
     verdict = _court(context, inquiry, inquiry.onset).hear(fault.culprit(before.model))
     # The evidence for a fault that has ended falls from its peak, which dates the end.
     if at_peak := verdict.gain >= inquiry.peak:
