@@ -36,13 +36,13 @@ class StockAndFlow(nn.Module):
         """`values` are those of `model.free`."""
         super().__init__()
         self.weights = nn.Parameter(_constant(tuple(values)))
-        self._rates = Expressions(model, model.rates.values(), TORCH)
-        self._outputs = Expressions(model, map(Name, model.outputs), TORCH)
+        self.flows = Expressions(model, model.rates.values(), TORCH)
+        self.measured = Expressions(model, map(Name, model.outputs), TORCH)
 
     def forward(self, stocks: Tensor, drive: Drive[Tensor], weights: Tensor | None = None) -> Tensor:
         """[stocks, points]. Given its own copy of the `weights`, each point has a gradient of its own."""
-        return self._rates(stocks, drive, self.weights if weights is None else weights)
+        return self.flows(stocks, drive, self.weights if weights is None else weights)
 
     def outputs(self, stocks: Tensor, drive: Drive[Tensor], weights: Tensor | None = None) -> Tensor:
         """[outputs, points]: the stocks and flows that are measured."""
-        return self._outputs(stocks, drive, self.weights if weights is None else weights)
+        return self.measured(stocks, drive, self.weights if weights is None else weights)

@@ -23,7 +23,7 @@ STATES, DRIVE = RNG.normal(size=(50, 2)), Drive(RNG.random(50), RNG.normal(size=
 @pytest.mark.parametrize("rule", ["rates", "outputs"])
 def test_autograd_agrees_with_differences_in_numpy(rule):
     exact, rough = (
-        each.linearise(each.at(getattr(each, rule), DRIVE), STATES, np.array([0.7, 1.3]))
+        each.linearise(each.at(getattr(each, rule), DRIVE), STATES, np.array([0.7, 1.3]), 2)
         for each in (TorchEquations(MODEL), Equations(MODEL))
     )
     assert exact[0] == pytest.approx(rough[0], abs=1e-12)

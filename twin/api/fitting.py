@@ -88,7 +88,9 @@ def _summary(asset: str, ranked: list[fitting.Fitted], samples: Samples, traces:
     from twin.calibration.suggest import suggest
 
     best, *others = ranked
-    first = msgspec.structs.replace(best.record, suggestions=suggest(best.model, best.values, samples))
+    first = msgspec.structs.replace(
+        best.record, suggestions=suggest(best.model, best.values, samples, best.noise)
+    )
     trace = None
     if traces:
         predicted = fitting.predict(best.model, best.values, samples, best.noise).outputs

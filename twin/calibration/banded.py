@@ -1,13 +1,19 @@
 """Linear least squares over a chain of pieces that share a few parameters, in linear time."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from twin.samples import Floats
 
 RIDGE = 1e-14
 """Added to the diagonal, as a share of it, so that rounding cannot make the matrix indefinite."""
+
+
+def overlapping(rows: Floats, width: int, stride: int) -> Floats:
+    """A view [pieces, width, columns], with a piece at every `stride` rows."""
+    shape = (len(rows) - width) // stride + 1, width, rows.shape[1]
+    return as_strided(rows, shape, (stride * rows.strides[0], *rows.strides), writeable=False)
 
 
 class Chain:
@@ -37,7 +43,7 @@ class Chain:
             :, : self._shared
         ]
         step = -cho_solve_banded((self._factor, True), total, check_finite=False)
-        by_piece = sliding_window_view(step, self._width, axis=0)[:: self._stride].transpose(0, 2, 1)
+        by_piece = overlapping(step, self._width, self._stride)
         return step, residuals + self._own @ by_piece
 
     def complexity(self) -> float:

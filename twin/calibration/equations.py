@@ -1,20 +1,16 @@
 """A model's equations and their derivatives, at many points at once."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from models.evaluate import NUMPY
 from models.form import Model, Name
-from models.vectorised import Drive, Expressions
+from models.vectorised import Drive, Driven, Expressions
 from twin.samples import Floats
 
 Array = Any
 """NumPy's or torch's, as `Equations.array` makes them."""
-Pointwise = Callable[[Array, Array], Array]
-"""From states [states, points] and free parameters to [rows, points]. No point reads another."""
-Rule = Callable[[Array, Drive[Array], Array], Array]
 
 NUDGE = 1e-7
 """Near the root of the machine's precision, where a forward difference errs least."""
@@ -25,35 +21,50 @@ class Equations:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.rates: Rule = Expressions(model, model.rates.values(), NUMPY)
-        self.outputs: Rule = Expressions(model, map(Name, model.outputs), NUMPY)
-        self.initial: Rule = Expressions(model, model.initial.values(), NUMPY)
+        self.rates = Expressions(model, model.rates.values(), NUMPY)
+        self.outputs = Expressions(model, map(Name, model.outputs), NUMPY)
+        self.initial = Expressions(model, model.initial.values(), NUMPY)
+        self._small = 1e-3 * np.array([parameter.high - parameter.low for parameter in model.free])
 
     def array(self, values: Floats) -> Array:
-        return values
+        return np.ascontiguousarray(values)
 
-    def drive(self, drive: Drive[Floats]) -> Drive[Array]:
-        return Drive(self.array(drive.t), self.array(drive.inputs))
-
-    def value(self, function: Pointwise, states: Floats, values: Floats) -> Floats:
-        """[points, rows], from states [points, states]."""
-        return np.transpose(function(np.ascontiguousarray(states.T), values))
-
-    def linearise(self, function: Pointwise, states: Floats, values: Floats) -> tuple[Floats, Floats]:
-        """The value, and its derivatives by the states and then the parameters: [points, rows, both]."""
-        value = self.value(function, states, values)
-        slopes = []
-        for nudge in np.diag(NUDGE * _or_one(np.abs(states).max(axis=0))):
-            slopes.append((self.value(function, states + nudge, values) - value) / nudge.sum())
-        widths = np.array([parameter.high - parameter.low for parameter in self.model.free])
-        for nudge in np.diag(NUDGE * np.maximum(np.abs(values), 1e-3 * widths)):
-            slopes.append((self.value(function, states, values + nudge) - value) / nudge.sum())
-        return value, np.stack(slopes, axis=-1)
-
-    def at(self, rule: Rule, drive: Drive[Floats]) -> Pointwise:
+    def at(self, rule: Expressions[Array], drive: Drive[Floats]) -> Driven[Array]:
         """One of `rates`, `outputs` and `initial`, under this drive."""
-        native = self.drive(drive)
-        return lambda states, parameters: rule(states, native, parameters)
+        return Driven(rule, Drive(self.array(drive.t), self.array(drive.inputs)))
+
+    def value(self, function: Driven[Array], states: Floats, values: Floats) -> Floats:
+        """[points, rows], from states [points, states]."""
+        return columns(function([*self.array(states.T), *self.array(values)]), len(states))
+
+    def linearise(
+        self, function: Driven[Array], states: Floats, values: Floats, free: int
+    ) -> tuple[Floats, Floats]:
+        """The value, and its slopes [points, rows, states + free], by the last `free` parameters."""
+        stocks = self.array(states.T)
+        sizes = _or_one(np.abs(stocks).max(axis=1)), np.maximum(np.abs(values), self._small)
+        variables, nudges = [*stocks, *values], NUDGE * np.concatenate(sizes)
+        wanted = self._wanted(states, values, free)
+        plain, *varied = function.varied(variables, {each: variables[each] + nudges[each] for each in wanted})
+        slopes = np.zeros((len(states), len(function), len(wanted)))
+        for column, (variable, rows) in enumerate(zip(wanted, varied, strict=True)):
+            for row in range(len(rows)):
+                if function.reads(row, variable):
+                    slopes[:, row, column] = (rows[row] - plain[row]) / nudges[variable]
+        return columns(plain, len(states)), slopes
+
+    @staticmethod
+    def _wanted(states: Floats, values: Floats, free: int) -> list[int]:
+        order = states.shape[1]
+        return [*range(order), *range(order + len(values) - free, order + len(values))]
+
+
+def columns(rows: list[Array], points: int) -> Floats:
+    """[points, rows], from rows that may be scalars."""
+    table = np.empty((len(rows), points))
+    for index, row in enumerate(rows):
+        table[index] = np.asarray(row)
+    return table.T
 
 
 def _or_one(sizes: Floats) -> Floats:
@@ -62,8 +73,11 @@ def _or_one(sizes: Floats) -> Floats:
 
 def spread(signals: Floats) -> Floats:
     """The size of each column's swings, which spikes do not sway. Never 0."""
-    known = np.isfinite(signals)
-    filled = np.where(known, signals, np.where(known.any(axis=0), np.nan, 0.0))
-    low, middle, high = np.nanpercentile(filled, [2, 50, 98], axis=0)
+    low, middle, high = np.zeros((3, signals.shape[1]))
+    for index, signal in enumerate(signals.T):
+        if len(known := np.sort(signal[np.isfinite(signal)])):
+            # Percentiles, which NumPy's own take ten times as long over.
+            places = (len(known) - 1) * np.array([0.02, 0.5, 0.98])
+            low[index], middle[index], high[index] = np.interp(places, np.arange(len(known)), known)
     # A signal that stands still has only its level to be measured by.
     return _or_one(np.maximum((high - low) / 4, 1e-4 * np.abs(middle)))

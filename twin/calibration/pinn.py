@@ -9,7 +9,8 @@ import torch
 from scipy.special import roots_jacobi
 from torch import Tensor, nn
 
-from twin.calibration.equations import Pointwise
+from models.vectorised import Driven
+from twin.calibration.equations import Array
 from twin.calibration.mesh import Mesh
 from twin.calibration.trajectory import Problem, Trajectory
 from twin.samples import Floats
@@ -132,17 +133,16 @@ class Subdomains(Trajectory):
             self.collocation.changes, pieces, self.equations.value(self._rates, points, values)
         )
 
-    def _linear_physics(self, pieces: Floats, values: Floats) -> tuple[Floats, Floats]:
+    def _linear_physics(self, pieces: Floats, values: Floats, slopes: Floats) -> Floats:
         collocation, order = self.collocation, self.order
         points = pieces[:, collocation.points].reshape(-1, order)
-        rates, by_point = self.equations.linearise(self._rates, points, values)
+        rates, by_point = self.equations.linearise(self._rates, points, values, slopes.shape[-1] - self.width)
         by_point = by_point.reshape(len(pieces), self.steps, order, -1) * self.lengths[..., None, None]
-        slopes = np.empty((len(pieces), self.steps, order, self.width + len(values)))
         slopes[..., : self.width] = np.kron(collocation.changes, np.eye(order)).reshape(self.steps, order, -1)
         slopes[..., self.width :] = -by_point[..., order:]
         for step, node in enumerate(range(self.steps + 1)[collocation.points]):
             slopes[:, step, :, node * order : (node + 1) * order] -= by_point[:, step, :, :order]
-        return self._residual(collocation.changes, pieces, rates), slopes
+        return self._residual(collocation.changes, pieces, rates)
 
     def _defects(self, pieces: Floats, values: Floats) -> Floats:
         collocation = self.collocation
@@ -157,7 +157,7 @@ class Subdomains(Trajectory):
     def _on(self, mesh: Mesh, states: Floats, values: Floats) -> "Subdomains":
         return _subdomains_on(self.problem, mesh, self.collocation)
 
-    def _rates_at(self, clock: Floats, step_ends: Floats) -> Pointwise:
+    def _rates_at(self, clock: Floats, step_ends: Floats) -> Driven[Array]:
         timeline = self.problem.timeline
         drive = timeline.drive(clock.ravel(), timeline.interval(step_ends.ravel()))
         return self.equations.at(self.equations.rates, drive)

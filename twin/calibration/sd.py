@@ -4,17 +4,19 @@ Each segment starts from stocks that are learnt with the parameters and has to e
 (multiple shooting), so hidden stocks, unstable plants and chaos need no special care.
 """
 
-from copy import copy
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from models.vectorised import Drive
-from twin.calibration.equations import Array, Equations, Pointwise
+from models.vectorised import Driven
+from twin.calibration.equations import Array, Equations
 from twin.calibration.mesh import Mesh
 from twin.calibration.trajectory import MOST_NODES_PER_SAMPLE, Problem, Trajectory
 from twin.samples import Floats
+
+Flows = Callable[[Floats, float], Floats]
+"""From stocks [segments, states, columns], and how far through the segments they are, to their rates."""
 
 LONGEST_TURN = 0.5
 """Radians of the fastest oscillation that a segment spans at first."""
@@ -39,8 +41,10 @@ def segments(problem: Problem, values: Floats) -> "Segments":
 def _jacobians(problem: Problem, states: Floats, values: Floats) -> Floats:
     """[samples, states, states]: the slopes of the rates."""
     equations = problem.equations
-    _, slopes = equations.linearise(equations.at(equations.rates, problem.timeline.sampled()), states, values)
-    return np.nan_to_num(slopes[..., : states.shape[1]], posinf=0, neginf=0)
+    _, slopes = equations.linearise(
+        equations.at(equations.rates, problem.timeline.sampled()), states, values, 0
+    )
+    return np.nan_to_num(slopes, posinf=0, neginf=0)
 
 
 def _segments_on(problem: Problem, mesh: Mesh, stiff_states: Floats | None, values: Floats) -> "Segments":
@@ -57,6 +61,9 @@ class Span:
     begin: float = 0.0
     length: float = 1.0
 
+    def at(self, share: float) -> float:
+        return self.begin + share * self.length
+
 
 class Segments(Trajectory):
     def __init__(self, problem: Problem, mesh: Mesh, jacobians: Floats | None) -> None:
@@ -64,83 +71,90 @@ class Segments(Trajectory):
         super().__init__(problem, mesh, np.column_stack([mesh.edges[:-1], mesh.edges[1:]]))
         self._jacobians = jacobians
         self._interval = problem.timeline.interval(mesh.edges[1:])
-        self._drive = cache(self._drive_at)
-        self._gains = cache(self._gains_over)
+        self._rates: dict[float, Driven[Array]] = {}
+        self._gains: dict[float, Floats] = {}
 
     def under(self, equations: Equations) -> "Segments":
         """The same segments, for a variant of the model with the same states and signals."""
-        variant = copy(self)
-        variant.equations = equations
-        return variant
-
-    @property
-    def _rollout(self) -> Pointwise:
-        return self._stepper(Span())
+        return Segments(replace(self.problem, equations=equations), self.mesh, self._jacobians)
 
     def _interpolation(self, places: Floats) -> Floats:
         return np.column_stack([1 - places, places])
 
     def _physics(self, pieces: Floats, values: Floats) -> Floats:
-        return pieces[:, 1:] - self.equations.value(self._rollout, pieces[:, 0], values)[:, None]
+        return pieces[:, 1:] - self._ends(pieces[:, 0], values, Span())[:, None]
 
-    def _linear_physics(self, pieces: Floats, values: Floats) -> tuple[Floats, Floats]:
-        ends, slopes = self.equations.linearise(self._rollout, pieces[:, 0], values)
-        by_end = np.broadcast_to(np.eye(self.order), (len(pieces), self.order, self.order))
-        joined = np.concatenate([-slopes[..., : self.order], by_end, -slopes[..., self.order :]], axis=-1)
-        return pieces[:, 1:] - ends[:, None], joined[:, None]
+    def _linear_physics(self, pieces: Floats, values: Floats, slopes: Floats) -> Floats:
+        order, free = self.order, slopes.shape[-1] - self.width
+
+        # A step only adds up stocks and flows, so it moves their derivatives too, as further columns.
+        def flows(stocks: Floats, share: float) -> Floats:
+            rates, by = self.equations.linearise(self._rates_at(share), stocks[..., 0], values, free)
+            by[~np.isfinite(by)] = 0
+            chained: Floats = by[..., :order] @ stocks
+            chained[..., 0] = rates
+            chained[..., 1 + order :] += by[..., order:]
+            return chained
+
+        begins = np.empty((len(pieces), order, 1 + order + free))
+        begins[:] = np.eye(order, 1 + order + free, 1)
+        begins[..., 0] = pieces[:, 0]
+        ends = self._step(flows, begins, Span())[:, None]
+        slopes[..., :order] = -ends[..., 1 : 1 + order]
+        slopes[..., order : self.width] = np.eye(order)
+        slopes[..., self.width :] = -ends[..., 1 + order :]
+        return pieces[:, 1:] - ends[..., 0]
 
     def _defects(self, pieces: Floats, values: Floats) -> Floats:
         ends = pieces[:, 0]
         for half in Span(0, 0.5), Span(0.5, 0.5):
-            ends = self.equations.value(self._stepper(half), ends, values)
-        return ends - self.equations.value(self._rollout, pieces[:, 0], values)
+            ends = self._ends(ends, values, half)
+        return ends - self._ends(pieces[:, 0], values, Span())
 
     def _on(self, mesh: Mesh, states: Floats, values: Floats) -> "Segments":
         return _segments_on(self.problem, mesh, None if self._jacobians is None else states, values)
 
-    def _drive_at(self, share: float) -> Drive[Array]:
-        clock = self.mesh.edges[:-1] + share * self.mesh.lengths
-        return self.equations.drive(self.problem.timeline.drive(clock, self._interval))
+    def _rates_at(self, share: float) -> Driven[Array]:
+        if share not in self._rates:
+            drive = self.problem.timeline.drive(
+                self.mesh.edges[:-1] + share * self.mesh.lengths, self._interval
+            )
+            self._rates[share] = self.equations.at(self.equations.rates, drive)
+        return self._rates[share]
 
-    def _gains_over(self, share: float) -> dict[int, Array]:
-        """For each count of steps, h/(1 − hJ): what turns a rate into a step that cannot overshoot."""
+    def _gain(self, share: float) -> Floats:
+        """For a step of this share, h/(1 − hJ): what turns a rate into a change that cannot overshoot."""
         assert self._jacobians is not None
-        gains = {}
-        for steps in EXTRAPOLATION:
-            length = (share * self.mesh.lengths / steps)[:, None, None]
-            gain = length * np.linalg.inv(np.eye(self.order) - length * self._jacobians)
-            gains[steps] = self.equations.array(gain.transpose(1, 2, 0))
-        return gains
+        if share not in self._gains:
+            length = (share * self.mesh.lengths)[:, None, None]
+            self._gains[share] = length * np.linalg.inv(np.eye(self.order) - length * self._jacobians)
+        return self._gains[share]
 
-    def _stepper(self, span: Span) -> Pointwise:
+    def _ends(self, begins: Floats, values: Floats, span: Span) -> Floats:
+        def flows(stocks: Floats, share: float) -> Floats:
+            return self.equations.value(self._rates_at(share), stocks[..., 0], values)[..., None]
+
+        return self._step(flows, np.asfortranarray(begins)[..., None], span)[..., 0]
+
+    def _step(self, flows: Flows, stocks: Floats, span: Span) -> Floats:
         """From the stocks where the span begins to those where it ends."""
-        rates, h = self.equations.rates, self.equations.array(span.length * self.mesh.lengths)
+        first = flows(stocks, span.begin)
+        if self._jacobians is not None:
+            return self._linearly_implicit(flows, stocks, first, span)
+        h = span.length * self.mesh.lengths[:, None, None]
+        if self.equations.model.dt is not None:
+            return stocks + h * first
+        second = flows(stocks + h / 2 * first, span.at(0.5))
+        third = flows(stocks + h / 2 * second, span.at(0.5))
+        fourth = flows(stocks + h * third, span.at(1))
+        return stocks + h / 6 * (first + 2 * (second + third) + fourth)
 
-        def flows(stocks: Array, share: float, weights: Array) -> Array:
-            return rates(stocks, self._drive(span.begin + share * span.length), weights)
-
-        def euler(stocks: Array, weights: Array) -> Array:
-            return stocks + h * flows(stocks, 0, weights)
-
-        def runge_kutta(stocks: Array, weights: Array) -> Array:
-            first = flows(stocks, 0, weights)
-            second = flows(stocks + h / 2 * first, 0.5, weights)
-            third = flows(stocks + h / 2 * second, 0.5, weights)
-            fourth = flows(stocks + h * third, 1, weights)
-            return stocks + h / 6 * (first + 2 * (second + third) + fourth)
-
-        if self._jacobians is None:
-            return runge_kutta if self.equations.model.dt is None else euler
-
-        gains = self._gains(span.length)
-
-        def linearly_implicit(stocks: Array, weights: Array) -> Array:
-            first, total = flows(stocks, 0, weights), stocks
-            for steps, weight in EXTRAPOLATION.items():
-                change = (gains[steps] * first).sum(1)
-                for step in range(1, steps):
-                    change = change + (gains[steps] * flows(stocks + change, step / steps, weights)).sum(1)
-                total = total + weight * change
-            return total
-
-        return linearly_implicit
+    def _linearly_implicit(self, flows: Flows, stocks: Floats, first: Floats, span: Span) -> Floats:
+        total = stocks
+        for steps, weight in EXTRAPOLATION.items():
+            gain = self._gain(span.length / steps)
+            change = gain @ first
+            for step in range(1, steps):
+                change += gain @ flows(stocks + change, span.at(step / steps))
+            total = total + weight * change
+        return total

@@ -3,7 +3,7 @@
 It works in NumPy, so trying a term needs neither torch nor a compilation.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,6 +19,7 @@ from twin.calibration.terms import Term, dictionary
 from twin.calibration.timeline import Indices
 from twin.calibration.training import Diverged, Training, pose
 from twin.errors import UserError
+from twin.rlabc.explanation import Noise
 from twin.rlabc.fitting import predict
 from twin.samples import Floats, Samples
 
@@ -38,10 +39,12 @@ LEAST_GAIN = 0.05
 CLOSE_ENOUGH, LARGE = 0.01, 20
 """A model that predicts within this share of the spread lacks only a term of this many least sizes."""
 SHORTLIST = 64
-"""Terms that get the score test, each at the cost of a run of the whole model."""
+"""Terms that get the score test."""
 FINALISTS = 5
-NUDGE = 0.01
-"""A term's effect is taken at this share of its least size, where it is still linear."""
+BATCH = 2_000_000
+"""Terms are tested together, as many as have this many residuals between them."""
+WIDE = 1e7
+"""A coefficient is nudged by a tiny share of its range, which so has to be this many least sizes wide."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,16 @@ class Lead:
     evidence: float
 
 
-def suggest(model: Model, values: Mapping[str, float], samples: Samples) -> list[str]:
-    """The equation with the term that predicts best, or nothing if none helps."""
+def suggest(
+    model: Model, values: Mapping[str, float], samples: Samples, noise: Noise | None = None
+) -> list[str]:
+    """The equation with the term that predicts best, or nothing if none helps.
+
+    A fit's `noise` saves estimating it for the first guess of the states.
+    """
     if len(samples) < FEWEST_SAMPLES:
         return []
-    study = Study(model, values, samples)
+    study = Study(model, values, samples, noise)
     try:
         present = study.fit(model, np.array([values[each.name] for each in model.free], float), None)
         leads = _leads(model, present)
@@ -82,7 +90,9 @@ def suggest(model: Model, values: Mapping[str, float], samples: Samples) -> list
 class Study:
     """One split of the samples, on which every variant of the model is trained and tried."""
 
-    def __init__(self, model: Model, values: Mapping[str, float], samples: Samples) -> None:
+    def __init__(
+        self, model: Model, values: Mapping[str, float], samples: Samples, noise: Noise | None
+    ) -> None:
         self._samples = samples
         count = min(3 * max(len(samples) // (3 * SHORTEST_STRETCH), 1), STRETCHES)
         stretches = [each[:LONGEST_STRETCH] for each in np.array_split(np.arange(len(samples)), count)]
@@ -91,7 +101,7 @@ class Study:
         self._seen = np.concatenate(stretches)
         self._blinded = self._trials.blinded(samples)
         # A guess that had seen the held-out readings would flatter any trial that fails to move from it.
-        self._guess = predict(model, values, self._blinded).states
+        self._guess = predict(model, values, self._blinded, noise).states
 
     def fit(self, model: Model, values: Floats, noise: Floats | None) -> Training:
         training = self._training(model, self._seen, values, noise)
@@ -127,24 +137,37 @@ def _leads(model: Model, fitted: Training) -> list[Lead]:
     residuals, chain = fitted.linearise()
     left = chain.absorb(residuals[..., None])[1].ravel()
     explained, _ = np.linalg.qr(chain.sensitivity.reshape(len(left), -1))
-    leads = []
+    least = {}
     for term in _shortlist(model, signals, trajectory, left):
         magnitude = 1.0 if term.shape is None else _magnitude(evaluate(term.shape, signals))
-        least = LEAST_SIZE * sizes[term.equation] / np.float64(magnitude)
-        if not 0 < least < np.inf:
-            continue
-        variant = trajectory.under(Equations(term.added_to(trajectory.equations.model, least)))
-        effect = (
-            variant.residuals(fitted.nodes, np.r_[fitted.values, NUDGE * least]) * fitted.weights - residuals
-        )
-        effect = chain.absorb(effect[..., None] / NUDGE)[1].ravel()
+        if 0 < (size := LEAST_SIZE * sizes[term.equation] / np.float64(magnitude)) < np.inf:
+            least[term] = size
+    leads = []
+    for terms, slopes in effects(trajectory, fitted, least):
+        effect = chain.absorb(slopes * fitted.weights[..., None])[1].reshape(len(left), -1)
         new = effect - explained @ (explained.T @ effect)
-        multiple = -(new @ left) / (new @ new)
-        evidence = multiple**2 * (new @ new)
-        if abs(multiple) > 1 and evidence > LEAST_EVIDENCE and new @ new > LEAST_NOVELTY * (effect @ effect):
-            leads.append(Lead(term, multiple * least, abs(multiple), evidence))
+        novelties, wholes = (np.einsum("rt,rt->t", each, each) for each in (new, effect))
+        for term, pull, novelty, whole in zip(terms, -left @ new, novelties, wholes, strict=True):
+            coefficient, evidence = pull / novelty, pull**2 / novelty
+            multiple = abs(coefficient) / least[term]
+            if multiple > 1 and evidence > LEAST_EVIDENCE and novelty > LEAST_NOVELTY * whole:
+                leads.append(Lead(term, coefficient, multiple, evidence))
     leads.sort(key=lambda lead: -lead.evidence)
     return leads[:FINALISTS]
+
+
+def effects(
+    trajectory: Segments, fitted: Training, least: Mapping[Term, float]
+) -> Iterator[tuple[list[Term], Floats]]:
+    """Batches of terms, and the residuals' slopes [pieces, rows, terms] by their coefficients, at 0."""
+    terms, count = list(least), max(BATCH // trajectory.groups.size, 1)
+    for first in range(0, len(terms), count):
+        batch, extended = terms[first : first + count], trajectory.equations.model
+        for term in batch:
+            extended = term.added_to(extended, WIDE * least[term])
+        values = np.r_[fitted.values, np.zeros(len(batch))]
+        _, slopes = trajectory.under(Equations(extended)).linearise(fitted.nodes, values, len(batch))
+        yield batch, slopes[..., trajectory.width :]
 
 
 def _shortlist(model: Model, signals: Mapping[str, Floats], trajectory: Segments, left: Floats) -> list[Term]:

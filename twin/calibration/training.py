@@ -143,30 +143,32 @@ class Training:
 
     def _round(self, learn_values: bool, learn_noise: bool) -> float:
         """Step the trajectory, the parameters and the noise. Returns the gain in log-likelihood."""
-        residuals, chain = self.linearise()
+        residuals, chain = self.linearise(learn_values)
         if self._probes.shape[:2] != residuals.shape:
             self._probes = np.random.default_rng(0).choice([-1.0, 1.0], (*residuals.shape, PROBES))
-        steps, left = chain.absorb(np.concatenate([residuals[..., None], self._probes], axis=-1))
+        probes = self._probes[..., : PROBES * learn_noise]
+        steps, left = chain.absorb(np.concatenate([residuals[..., None], probes], axis=-1))
         occam = learn_values and self._aim.unbiased and self.noise.can_bias()
-        move = self._best_move(chain, left[..., 0], occam) if learn_values else np.zeros_like(self.places)
-        step = (steps[:, 0] + chain.following @ move).reshape(self.nodes.shape)
-        share, gain = self._advance(chain, residuals, step, move, occam)
+        step, move, shift = steps[:, 0], np.zeros_like(self.places), np.zeros_like(residuals)
+        if learn_values:
+            move = self._best_move(chain, left[..., 0], occam)
+            step, shift = step + chain.following @ move, np.tensordot(chain.sensitivity, move, 1)
+        share, gain = self._advance(chain, residuals, step.reshape(self.nodes.shape), move, occam)
         if learn_noise:
-            gain += self.noise.learn(
-                self.trajectory, left[..., 0] + chain.sensitivity @ (share * move), left[..., 1:]
-            )
+            gain += self.noise.learn(self.trajectory, left[..., 0] + share * shift, left[..., 1:])
         return gain
 
-    def linearise(self) -> tuple[Floats, Chain]:
+    def linearise(self, by_values: bool = True) -> tuple[Floats, Chain]:
         """The weighted residuals and their normal equations, with the spikes picked out afresh."""
-        residuals, slopes = self.trajectory.linearise(self.nodes, self.values)
+        residuals, slopes = self.trajectory.linearise(self.nodes, self.values, len(self.places) * by_values)
         if not np.isfinite(residuals).all():
             raise Diverged("the equations give no finite value along the data")
         self.weights = self.noise.weigh(self.trajectory, residuals)
         return residuals * self.weights, self._chain(slopes, self.places)
 
     def _chain(self, slopes: Floats, places: Floats) -> Chain:
-        slopes[..., self.trajectory.width :] *= self.ranges.slopes(places)
+        if slopes.shape[-1] > self.trajectory.width:
+            slopes[..., self.trajectory.width :] *= self.ranges.slopes(places)
         slopes *= self.weights[..., None]
         try:
             chain = Chain(slopes, self.trajectory.width, self._order)
@@ -223,7 +225,7 @@ class Training:
     def _complexity(self, nodes: Floats, places: Floats) -> float:
         try:
             return self._chain(
-                self.trajectory.linearise(nodes, self.ranges.values(places))[1], places
+                self.trajectory.linearise(nodes, self.ranges.values(places), 0)[1], places
             ).complexity()
         except Diverged:
             return np.inf

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from twin.calibration.equations import Array, Equations
+from twin.calibration.banded import overlapping
+from twin.calibration.equations import Equations
 from twin.calibration.mesh import Mesh
 from twin.calibration.timeline import Timeline
 from twin.samples import Floats
@@ -64,7 +64,7 @@ class Trajectory(ABC):
         outputs = np.arange(len(model.outputs))
         self._readings = self._piece[:, None], self.physics_rows + slot[:, None] * len(outputs) + outputs
         self._measured = np.isfinite(timeline.outputs)
-        self._sampled = self.equations.drive(timeline.sampled())
+        self._outputs = self.equations.at(self.equations.outputs, timeline.sampled())
 
         scaled = self.order + len(outputs)
         self.groups = np.full((len(mesh), self._readings[1].max() + 1), scaled)
@@ -75,7 +75,9 @@ class Trajectory(ABC):
         known = [model.states.index(name) for name in model.initial]
         self._known = np.ix_(np.flatnonzero(timeline.starts[timeline.opens]), np.array(known, np.intp))
         episodes = np.flatnonzero(timeline.starts)
-        self._episodes = timeline.drive(timeline.clock[episodes], episodes)
+        self._initial = self.equations.at(
+            self.equations.initial, timeline.drive(timeline.clock[episodes], episodes)
+        )
 
     @abstractmethod
     def _interpolation(self, places: Floats) -> Floats:
@@ -86,8 +88,8 @@ class Trajectory(ABC):
         """[pieces, steps, states]: by how much each step's change departs from the equations."""
 
     @abstractmethod
-    def _linear_physics(self, pieces: Floats, values: Floats) -> tuple[Floats, Floats]:
-        """That, and its slopes [pieces, steps, states, a piece's unknowns + free]."""
+    def _linear_physics(self, pieces: Floats, values: Floats, slopes: Floats) -> Floats:
+        """That. Its `slopes` [pieces, steps, states, a piece's unknowns + free] are written over zeros."""
 
     @abstractmethod
     def _defects(self, pieces: Floats, values: Floats) -> Floats:
@@ -97,12 +99,9 @@ class Trajectory(ABC):
     def _on(self, mesh: Mesh, states: Floats, values: Floats) -> Self:
         """The same method on another mesh. `states` are at the samples."""
 
-    def _outputs(self, states: Array, parameters: Array) -> Array:
-        return self.equations.outputs(states, self._sampled, parameters)
-
     def pieces(self, nodes: Floats) -> Floats:
         """[pieces, steps + 1, states], from the states at all nodes."""
-        return sliding_window_view(nodes, self.steps + 1, axis=0)[:: self.steps].transpose(0, 2, 1)
+        return overlapping(nodes, self.steps + 1, self.steps)
 
     def nodes_from(self, clock: Floats, states: Floats) -> Floats:
         return np.column_stack([np.interp(self.clock, clock, state) for state in states.T])
@@ -118,7 +117,7 @@ class Trajectory(ABC):
 
     def residuals(self, nodes: Floats, values: Floats) -> Floats:
         pieces = self.pieces(nodes)
-        opening, _ = self._opening(pieces, values)
+        opening, _ = self._opening(pieces, values, 0)
         return self._assemble(self._physics(pieces, values), self.outputs(nodes, values), opening)
 
     def by_sample(self, residuals: Floats) -> tuple[Floats, Floats]:
@@ -126,16 +125,16 @@ class Trajectory(ABC):
         rows = residuals.reshape(self.groups.shape)
         return rows[self._piece, : self.order], rows[self._readings]
 
-    def linearise(self, nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
+    def linearise(self, nodes: Floats, values: Floats, free: int) -> tuple[Floats, Floats]:
+        """The residuals and their slopes, by the unknowns and by the last `free` of the parameters."""
         pieces, order = self.pieces(nodes), self.order
-        physics, physics_slopes = self._linear_physics(pieces, values)
-        outputs, output_slopes = self.equations.linearise(self._outputs, self.states(nodes), values)
-        opening, opening_slopes = self._opening(pieces, values)
-
-        slopes = np.zeros((*self.groups.shape, self.width + len(values)))
+        slopes = np.zeros((*self.groups.shape, self.width + free))
+        physics_slopes = slopes[:, : self.physics_rows].reshape(len(pieces), self.steps, order, -1)
+        physics = self._linear_physics(pieces, values, physics_slopes)
         physics_slopes *= self._per_step[..., None]
-        physics_slopes[self.mesh.links] = opening_slopes
-        slopes[:, : self.physics_rows] = physics_slopes.reshape(len(pieces), self.physics_rows, -1)
+        opening, physics_slopes[self.mesh.links] = self._opening(pieces, values, free)
+
+        outputs, output_slopes = self.equations.linearise(self._outputs, self.states(nodes), values, free)
         output_slopes[~self._measured] = 0
         by_node = self._readout[:, None, :, None] * output_slopes[:, :, None, :order]
         slopes[self._readings] = np.concatenate(
@@ -167,19 +166,20 @@ class Trajectory(ABC):
         residuals[self._readings] = np.where(self._measured, outputs - self.problem.timeline.outputs, 0)
         return residuals
 
-    def _opening(self, pieces: Floats, values: Floats) -> tuple[Floats, Floats]:
+    def _opening(self, pieces: Floats, values: Floats, free: int) -> tuple[Floats, Floats]:
         """What stands in for a link's physics, with its slopes: where the stretch is expected to open."""
         problem, order = self.problem, self.order
         expected = problem.guess[problem.timeline.opens]
         leeway = np.full(expected.shape, UNKNOWN_START)
-        by_values = np.zeros((*expected.shape, len(values)))
+        by_values = np.zeros((*expected.shape, free))
         if all(index.size for index in self._known):
-            initial = self.equations.at(self.equations.initial, self._episodes)
-            known, slopes = self.equations.linearise(initial, expected[self._known[0][:, 0]], values)
+            known, slopes = self.equations.linearise(
+                self._initial, expected[self._known[0][:, 0]], values, free
+            )
             expected[self._known], by_values[self._known] = known, slopes[..., order:]
             leeway[self._known] = KNOWN_START
         weight = 1 / (leeway * problem.sizes)[:, None]
-        slopes = np.zeros((len(expected), self.steps, order, self.width + len(values)))
+        slopes = np.zeros((len(expected), self.steps, order, self.width + free))
         slopes[..., order : self.width] = np.eye(self.physics_rows).reshape(self.steps, order, -1)
         slopes[..., self.width :] = -by_values[:, None]
         return (pieces[self.mesh.links, 1:] - expected[:, None]) * weight, slopes * weight[..., None]
