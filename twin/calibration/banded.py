@@ -1,52 +1,108 @@
 """Linear least squares over a chain of pieces that share a few parameters, in linear time."""
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from scipy.linalg import cho_solve_banded, cholesky_banded
+from functools import partial
 
+import numpy as np
+from scipy.linalg import cholesky_banded
+
+from models.calling import compiled
 from twin.samples import Floats
 
 RIDGE = 1e-14
 """Added to the diagonal, as a share of it, so that rounding cannot make the matrix indefinite."""
 
-
-def overlapping(rows: Floats, width: int, stride: int) -> Floats:
-    """A view [pieces, width, columns], with a piece at every `stride` rows."""
-    shape = (len(rows) - width) // stride + 1, width, rows.shape[1]
-    return as_strided(rows, shape, (stride * rows.strides[0], *rows.strides), writeable=False)
+_summing = partial(compiled, _nrt=False, fastmath={"reassoc", "contract"})
+"""Lets sums be taken in any order, and so in vectors."""
 
 
 class Chain:
     """Normal equations of slopes [pieces, rows, width + free], whose pieces overlap in `shared` unknowns."""
 
-    def __init__(self, slopes: Floats, width: int, shared: int) -> None:
-        self._own, self._width, self._shared = slopes[..., :width], width, shared
+    def __init__(self, slopes: Floats, weights: Floats, width: int, shared: int) -> None:
+        """It keeps the slopes, and weighs their rows in place. One that is not finite counts as 0."""
+        self._slopes, self._width, self._shared = slopes, width, shared
         self._stride = width - shared
-        self._unknowns = len(slopes) * self._stride + shared
-        gram = self._own.transpose(0, 2, 1) @ self._own
-        band = np.zeros((self._unknowns, width))
-        for column in range(width):
-            band[column :: self._stride][: len(slopes), : width - column] += gram[:, column, column:]
+        band = np.zeros((len(slopes) * self._stride + shared, width))
+        _add_normal_equations(slopes, weights, self._stride, band)
         band[:shared, 0] = 1  # No row reads the node that the first link begins at.
         band[:, 0] *= 1 + RIDGE
-        self._factor = cholesky_banded(band.T, lower=True, overwrite_ab=True, check_finite=False)
+        self._factor = cholesky_banded(band.T, lower=True, overwrite_ab=True, check_finite=False).T
         self.following, self.sensitivity = self.absorb(slopes[..., width:])
         """How the unknowns follow each parameter, and how the residuals then change."""
 
     def absorb(self, residuals: Floats) -> tuple[Floats, Floats]:
         """For columns of residuals [pieces, rows, k]: the best step of the unknowns, and what it leaves."""
-        pulls = self._own.transpose(0, 2, 1) @ residuals
-        pieces, columns = len(pulls), pulls.shape[-1]
-        total = np.zeros((self._unknowns, columns))
-        total[self._shared :] = pulls[:, self._shared :].reshape(pieces * self._stride, columns)
-        total[: -self._shared].reshape(pieces, self._stride, columns)[:, : self._shared] += pulls[
-            :, : self._shared
-        ]
-        step = -cho_solve_banded((self._factor, True), total, check_finite=False)
-        by_piece = overlapping(step, self._width, self._stride)
-        return step, residuals + self._own @ by_piece
+        left = np.array(residuals, order="C")
+        steps = np.zeros((left.shape[-1], len(self._factor)))
+        if left.size:
+            _absorb(self._slopes, self._factor, self._stride, left, steps)
+        return steps.T, left
 
     def complexity(self) -> float:
         """Twice the log of the factor by which the data narrow the trajectories that the physics allows."""
-        _, physics = np.linalg.slogdet(self._own[:, : self._stride, self._shared :])
-        return float(2 * (np.log(self._factor[0]).sum() - physics.sum()))
+        _, physics = np.linalg.slogdet(self._slopes[:, : self._stride, self._shared : self._width])
+        return float(2 * (np.log(self._factor[:, 0]).sum() - physics.sum()))
+
+
+@compiled
+def _add_normal_equations(slopes: Floats, weights: Floats, stride: int, band: Floats) -> None:
+    """band[i, d] is the entry of unknowns i and i + d. Only the slopes that are not 0 cost a product."""
+    width = band.shape[1]
+    places = np.empty(slopes.shape[2], np.uintp)
+    for piece in range(len(slopes)):
+        block = band[piece * stride :]
+        for index in range(slopes.shape[1]):
+            row, count = slopes[piece, index], 0
+            for column in range(len(row)):
+                if row[column] != 0:
+                    row[column] = row[column] * weights[piece, index] if np.isfinite(row[column]) else 0
+                    places[count] = column
+                    count += column < width
+            for first in range(count):
+                here = places[first]
+                slope = row[here]
+                for second in range(first, count):
+                    block[here, places[second] - here] += slope * row[places[second]]
+
+
+@_summing
+def _absorb(slopes: Floats, factor: Floats, stride: int, left: Floats, steps: Floats) -> None:
+    """Fills `steps` [k, unknowns], which come as zeros, and adds their effect to `left`."""
+    pieces, rows, columns = left.shape
+    width = factor.shape[1]
+    for piece in range(pieces):
+        for column in range(columns):
+            step = steps[column, piece * stride :]
+            for row in range(rows):
+                pull = left[piece, row, column]
+                for own in range(width):
+                    step[own] -= pull * slopes[piece, row, own]
+    _solve(factor, stride, steps)
+    for piece in range(pieces):
+        for column in range(columns):
+            step = steps[column, piece * stride :]
+            for row in range(rows):
+                change = 0.0
+                for own in range(width):
+                    change += slopes[piece, row, own] * step[own]
+                left[piece, row, column] += change
+
+
+@_summing
+def _solve(factor: Floats, stride: int, steps: Floats) -> None:
+    """LAPACK would read the whole band once for each column, with the zeros beyond each piece's end."""
+    unknowns, width = factor.shape
+    for i in range(unknowns):
+        reach, scale = min(width - i % stride, unknowns - i), 1 / factor[i, 0]
+        for column in range(len(steps)):
+            step = steps[column, i:]
+            step[0] = found = step[0] * scale
+            for offset in range(1, reach):
+                step[offset] -= factor[i, offset] * found
+    for i in range(unknowns - 1, -1, -1):
+        reach, scale = min(width - i % stride, unknowns - i), 1 / factor[i, 0]
+        for column in range(len(steps)):
+            step, known = steps[column, i:], 0.0
+            for offset in range(1, reach):
+                known += factor[i, offset] * step[offset]
+            step[0] = (step[0] - known) * scale

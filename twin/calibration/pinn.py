@@ -137,8 +137,11 @@ class Subdomains(Trajectory):
         collocation, order = self.collocation, self.order
         points = pieces[:, collocation.points].reshape(-1, order)
         rates, by_point = self.equations.linearise(self._rates, points, values, slopes.shape[-1] - self.width)
-        by_point = by_point.reshape(len(pieces), self.steps, order, -1) * self.lengths[..., None, None]
-        slopes[..., : self.width] = np.kron(collocation.changes, np.eye(order)).reshape(self.steps, order, -1)
+        by_point = by_point.reshape(len(pieces), self.steps, order, -1)
+        by_point *= (self.lengths[..., None] * self._per_step)[..., None]
+        changes = collocation.changes * self._per_step
+        for state in range(order):
+            slopes[:, :, state, state : self.width : order] = changes
         slopes[..., self.width :] = -by_point[..., order:]
         for step, node in enumerate(range(self.steps + 1)[collocation.points]):
             slopes[:, step, :, node * order : (node + 1) * order] -= by_point[:, step, :, :order]

@@ -103,6 +103,7 @@ class Segments(Trajectory):
         slopes[..., :order] = -ends[..., 1 : 1 + order]
         slopes[..., order : self.width] = np.eye(order)
         slopes[..., self.width :] = -ends[..., 1 + order :]
+        slopes *= self._per_step[..., None]
         return pieces[:, 1:] - ends[..., 0]
 
     def _defects(self, pieces: Floats, values: Floats) -> Floats:

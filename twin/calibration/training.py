@@ -169,9 +169,8 @@ class Training:
     def _chain(self, slopes: Floats, places: Floats) -> Chain:
         if slopes.shape[-1] > self.trajectory.width:
             slopes[..., self.trajectory.width :] *= self.ranges.slopes(places)
-        slopes *= self.weights[..., None]
         try:
-            chain = Chain(slopes, self.trajectory.width, self._order)
+            chain = Chain(slopes, self.weights, self.trajectory.width, self._order)
         except np.linalg.LinAlgError as error:
             raise Diverged("the equations are too sensitive to their states") from error
         if not np.isfinite(chain.sensitivity).all():

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from twin.calibration.banded import overlapping
 from twin.calibration.equations import Equations
 from twin.calibration.mesh import Mesh
 from twin.calibration.timeline import Timeline
@@ -89,7 +89,7 @@ class Trajectory(ABC):
 
     @abstractmethod
     def _linear_physics(self, pieces: Floats, values: Floats, slopes: Floats) -> Floats:
-        """That. Its `slopes` [pieces, steps, states, a piece's unknowns + free] are written over zeros."""
+        """That. It fills in the `slopes` [pieces, steps, states, unknowns + free] of that times `_per_step`."""
 
     @abstractmethod
     def _defects(self, pieces: Floats, values: Floats) -> Floats:
@@ -101,7 +101,8 @@ class Trajectory(ABC):
 
     def pieces(self, nodes: Floats) -> Floats:
         """[pieces, steps + 1, states], from the states at all nodes."""
-        return overlapping(nodes, self.steps + 1, self.steps)
+        shape = len(self.mesh), self.steps + 1, self.order
+        return as_strided(nodes, shape, (self.steps * nodes.strides[0], *nodes.strides), writeable=False)
 
     def nodes_from(self, clock: Floats, states: Floats) -> Floats:
         return np.column_stack([np.interp(self.clock, clock, state) for state in states.T])
@@ -131,7 +132,6 @@ class Trajectory(ABC):
         slopes = np.zeros((*self.groups.shape, self.width + free))
         physics_slopes = slopes[:, : self.physics_rows].reshape(len(pieces), self.steps, order, -1)
         physics = self._linear_physics(pieces, values, physics_slopes)
-        physics_slopes *= self._per_step[..., None]
         opening, physics_slopes[self.mesh.links] = self._opening(pieces, values, free)
 
         outputs, output_slopes = self.equations.linearise(self._outputs, self.states(nodes), values, free)
@@ -140,7 +140,6 @@ class Trajectory(ABC):
         slopes[self._readings] = np.concatenate(
             [by_node.reshape(*outputs.shape, self.width), output_slopes[..., order:]], axis=-1
         )
-        slopes[~np.isfinite(slopes)] = 0
         return self._assemble(physics, outputs, opening), slopes
 
     def refined(self, nodes: Floats, values: Floats, tolerance: Floats, disturbance: Floats) -> Self | None:
