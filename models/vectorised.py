@@ -120,7 +120,7 @@ class Driven(Generic[Array]):
     """Expressions under one drive, with all that no variable bears on worked out beforehand."""
 
     def __init__(self, expressions: Expressions[Array], drive: Drive[Any]) -> None:
-        self._expressions = expressions
+        self._expressions, self.drive = expressions, drive
         slots = [None] * expressions.variables + [drive.t, *drive.inputs]
         slots += [None] * (len(expressions.reads) - len(slots))
         self._rest = expressions.run(expressions.steady, slots)[expressions.variables :]

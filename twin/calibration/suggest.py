@@ -3,7 +3,7 @@
 It works in NumPy, so trying a term needs neither torch nor a compilation.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from models.evaluate import evaluate
 from models.form import Model
+from twin.calibration.effects import effects
 from twin.calibration.equations import Equations
 from twin.calibration.holdout import Trials, improves, rms
 from twin.calibration.noise import FORESEE
@@ -41,10 +42,6 @@ CLOSE_ENOUGH, LARGE = 0.01, 20
 SHORTLIST = 64
 """Terms that get the score test."""
 FINALISTS = 5
-BATCH = 2_000_000
-"""Terms are tested together, as many as have this many residuals between them."""
-WIDE = 1e7
-"""A coefficient is nudged by a tiny share of its range, which so has to be this many least sizes wide."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +140,7 @@ def _leads(model: Model, fitted: Training) -> list[Lead]:
         if 0 < (size := LEAST_SIZE * sizes[term.equation] / np.float64(magnitude)) < np.inf:
             least[term] = size
     leads = []
-    for terms, slopes in effects(trajectory, fitted, least):
+    for terms, slopes in effects(trajectory, fitted.nodes, fitted.values, list(least), sizes):
         effect = chain.absorb(slopes * fitted.weights[..., None])[1].reshape(len(left), -1)
         new = effect - explained @ (explained.T @ effect)
         novelties, wholes = (np.einsum("rt,rt->t", each, each) for each in (new, effect))
@@ -154,20 +151,6 @@ def _leads(model: Model, fitted: Training) -> list[Lead]:
                 leads.append(Lead(term, coefficient, multiple, evidence))
     leads.sort(key=lambda lead: -lead.evidence)
     return leads[:FINALISTS]
-
-
-def effects(
-    trajectory: Segments, fitted: Training, least: Mapping[Term, float]
-) -> Iterator[tuple[list[Term], Floats]]:
-    """Batches of terms, and the residuals' slopes [pieces, rows, terms] by their coefficients, at 0."""
-    terms, count = list(least), max(BATCH // trajectory.groups.size, 1)
-    for first in range(0, len(terms), count):
-        batch, extended = terms[first : first + count], trajectory.equations.model
-        for term in batch:
-            extended = term.added_to(extended, WIDE * least[term])
-        values = np.r_[fitted.values, np.zeros(len(batch))]
-        _, slopes = trajectory.under(Equations(extended)).linearise(fitted.nodes, values, len(batch))
-        yield batch, slopes[..., trajectory.width :]
 
 
 def _shortlist(model: Model, signals: Mapping[str, Floats], trajectory: Segments, left: Floats) -> list[Term]:

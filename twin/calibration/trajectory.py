@@ -89,7 +89,7 @@ class Trajectory(ABC):
 
     @abstractmethod
     def _linear_physics(self, pieces: Floats, values: Floats, slopes: Floats) -> Floats:
-        """That. It fills in the `slopes` [pieces, steps, states, unknowns + free] of that times `_per_step`."""
+        """That. Writes its slopes, times `_per_step`, over zeros [pieces, steps, states, width + free]."""
 
     @abstractmethod
     def _defects(self, pieces: Floats, values: Floats) -> Floats:

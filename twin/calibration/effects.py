@@ -1,0 +1,53 @@
+"""What each of many terms would do to a trajectory's residuals, from one linearisation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from models.evaluate import NUMPY
+from models.form import Model, Number
+from models.vectorised import Driven, Expressions
+from twin.calibration.equations import Array, Equations
+from twin.calibration.sd import Segments
+from twin.calibration.terms import Term
+from twin.samples import Floats
+
+BATCH = 2_000_000
+"""Terms are taken together, as many as have this many residuals between them."""
+WIDE = 1e4
+"""An offset is nudged by a tiny share of its range, so that is this many times its equation's size."""
+
+
+def effects(
+    trajectory: Segments, nodes: Floats, values: Floats, terms: Sequence[Term], sizes: Mapping[str, float]
+) -> Iterator[tuple[Sequence[Term], Floats]]:
+    """Batches of terms, and the residuals' slopes [pieces, rows, terms] by their coefficients, at 0."""
+    count = max(BATCH // trajectory.groups.size, 1)
+    for first in range(0, len(terms), count):
+        batch = terms[first : first + count]
+        equations = _ByTerms(trajectory.equations.model, batch, sizes)
+        padded = np.r_[values, np.zeros(equations.offsets)]
+        _, slopes = trajectory.under(equations).linearise(nodes, padded, len(batch))
+        yield batch, slopes[..., trajectory.width :]
+
+
+class _ByTerms(Equations):
+    """With an offset in each equation. A term's slope is that of its equation's offset, times its shape."""
+
+    def __init__(self, model: Model, terms: Sequence[Term], sizes: Mapping[str, float]) -> None:
+        names = list(dict.fromkeys(term.equation for term in terms))
+        for name in names:
+            model = Term(name, "offset", None).added_to(model, WIDE * sizes[name])
+        super().__init__(model)
+        self.offsets = len(names)
+        self._columns = [len(model.states) + names.index(term.equation) for term in terms]
+        self._shapes = Expressions(model, [term.shape or Number(1) for term in terms], NUMPY)
+
+    def linearise(
+        self, function: Driven[Array], states: Floats, values: Floats, free: int
+    ) -> tuple[Floats, Floats]:
+        value, by_offsets = super().linearise(function, states, values, self.offsets)
+        order = states.shape[1]
+        slopes = by_offsets.take([*range(order), *self._columns], axis=-1)
+        slopes[..., order:] *= self.value(self.at(self._shapes, function.drive), states, values)[:, None]
+        return value, slopes
