@@ -28,4 +28,4 @@ def test_a_chain_agrees_with_dense_least_squares(shared, stride, free):
         assert left.reshape(columns.shape) == pytest.approx(columns + dense @ steps, abs=1e-8)
     read = dense[:, shared:]
     physics = np.linalg.slogdet(weighed[:, :stride, shared:width])[1].sum()
-    assert chain.complexity() == pytest.approx(np.linalg.slogdet(read.T @ read)[1] - 2 * physics)
+    assert chain.complexity(False) == pytest.approx(np.linalg.slogdet(read.T @ read)[1] - 2 * physics)

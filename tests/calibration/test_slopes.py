@@ -10,6 +10,7 @@ from models.form import Input
 from models.vectorised import Drive, Driven, Expressions
 from tests.calibration.plants import model_of, samples_of
 from twin.calibration.autograd import TorchEquations
+from twin.calibration.banded import Chain
 from twin.calibration.effects import effects
 from twin.calibration.equations import Equations, spread
 from twin.calibration.pinn import subdomains
@@ -51,6 +52,15 @@ def test_slopes_foretell_a_small_move(method, equations, plant):
     foretold = np.einsum("prw,pw->pr", own, trajectory.pieces(step).reshape(len(own), -1)) + by_values @ move
     assert foretold == pytest.approx((ahead - behind) / 2, rel=1e-3, abs=1e-9)
     assert trajectory.linearise(nodes, VALUES, 0)[1] == pytest.approx(own)
+
+
+@each_rule
+@pytest.mark.parametrize("method", [segments, subdomains])
+def test_explicit_physics_needs_no_determinant(method, plant):
+    trajectory, nodes = laid_out(method, Equations, plant)
+    residuals, slopes = trajectory.linearise(nodes, VALUES, 0)
+    chain = Chain(slopes, np.ones_like(residuals), trajectory.width, trajectory.order)
+    assert chain.complexity(trajectory.explicit) == pytest.approx(chain.complexity(False))
 
 
 @each_rule

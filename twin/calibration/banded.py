@@ -38,9 +38,13 @@ class Chain:
             _absorb(self._slopes, self._factor, self._stride, left, steps)
         return steps.T, left
 
-    def complexity(self) -> float:
-        """Twice the log of the factor by which the data narrow the trajectories that the physics allows."""
-        _, physics = np.linalg.slogdet(self._slopes[:, : self._stride, self._shared : self._width])
+    def complexity(self, explicit: bool) -> float:
+        """Twice the log of the factor by which the data narrow the trajectories that the physics allows.
+
+        Physics that is `explicit` has triangular slopes, whose determinant is there to be read.
+        """
+        block = self._slopes[:, : self._stride, self._shared : self._width]
+        physics = np.log(np.abs(block.diagonal(0, 1, 2))) if explicit else np.linalg.slogdet(block)[1]
         return float(2 * (np.log(self._factor[:, 0]).sum() - physics.sum()))
 
 

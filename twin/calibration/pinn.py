@@ -113,7 +113,7 @@ def _euler_subdomains(problem: Problem, steps: Mesh) -> "Subdomains":
 
 class Subdomains(Trajectory):
     def __init__(self, problem: Problem, mesh: Mesh, nodes: Floats, collocation: Collocation) -> None:
-        self.collocation = collocation
+        self.collocation, self.explicit = collocation, problem.equations.model.dt is not None
         super().__init__(problem, mesh, nodes)
         self._nodes = nodes
         self._rates = self._rates_at(nodes[:, collocation.points], nodes[:, 1:])

@@ -66,6 +66,8 @@ class Span:
 
 
 class Segments(Trajectory):
+    explicit = True
+
     def __init__(self, problem: Problem, mesh: Mesh, jacobians: Floats | None) -> None:
         """A stiff model comes with its `jacobians`, which need only be roughly right."""
         super().__init__(problem, mesh, np.column_stack([mesh.edges[:-1], mesh.edges[1:]]))
@@ -100,10 +102,10 @@ class Segments(Trajectory):
         begins[:] = np.eye(order, 1 + order + free, 1)
         begins[..., 0] = pieces[:, 0]
         ends = self._step(flows, begins, Span())[:, None]
-        slopes[..., :order] = -ends[..., 1 : 1 + order]
-        slopes[..., order : self.width] = np.eye(order)
-        slopes[..., self.width :] = -ends[..., 1 + order :]
-        slopes *= self._per_step[..., None]
+        scale, own = self._per_step[..., None], np.arange(order)
+        np.multiply(ends[..., 1 : 1 + order], -scale, out=slopes[..., :order])
+        slopes[..., own, order + own] = self._per_step
+        np.multiply(ends[..., 1 + order :], -scale, out=slopes[..., self.width :])
         return pieces[:, 1:] - ends[..., 0]
 
     def _defects(self, pieces: Floats, values: Floats) -> Floats:

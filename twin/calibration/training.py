@@ -208,7 +208,7 @@ class Training:
             moved = np.linalg.norm(matrix @ (self.places - last.places))
             if moved < 1 and np.allclose(self.noise.levels, last.noise, rtol=SLOPE_HOLDS, atol=0):
                 return last.slope
-        here, slopes = chain.complexity(), []
+        here, slopes = chain.complexity(self.trajectory.explicit), []
         # Each column is a move of one deviation, over which kinks in the equations average out.
         for move in np.linalg.inv(matrix).T:
             share = min(1, LONGEST_PROBE / np.abs(move).max())
@@ -223,9 +223,8 @@ class Training:
 
     def _complexity(self, nodes: Floats, places: Floats) -> float:
         try:
-            return self._chain(
-                self.trajectory.linearise(nodes, self.ranges.values(places), 0)[1], places
-            ).complexity()
+            _, slopes = self.trajectory.linearise(nodes, self.ranges.values(places), 0)
+            return self._chain(slopes, places).complexity(self.trajectory.explicit)
         except Diverged:
             return np.inf
 
@@ -233,9 +232,10 @@ class Training:
         self, chain: Chain, before: Floats, step: Floats, move: Floats, occam: bool
     ) -> tuple[float, float]:
         """Take as much of a step as does good. Returns that share, and the gain."""
+        here = chain.complexity(self.trajectory.explicit) if occam else 0
         for share in 0.5 ** np.arange(MOST_HALVINGS):
             nodes, places = self.nodes + share * step, np.clip(self.places + share * move, 0, 1)
-            charge = self._complexity(nodes, places) - chain.complexity() if occam else 0
+            charge = self._complexity(nodes, places) - here if occam else 0
             # Tight physics makes a curved valley: a second try falls back onto its floor.
             for _ in range(2):
                 after = self.trajectory.residuals(nodes, self.ranges.values(places)) * self.weights

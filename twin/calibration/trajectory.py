@@ -42,6 +42,9 @@ class Problem:
 class Trajectory(ABC):
     """Arrays of residuals are [pieces, rows], and their slopes [pieces, rows, a piece's unknowns + free]."""
 
+    explicit: bool
+    """Whether each step's end follows from the nodes before it."""
+
     def __init__(self, problem: Problem, mesh: Mesh, nodes: Floats) -> None:
         """`nodes` [pieces, steps + 1] are moments of the clock."""
         self.problem, self.mesh = problem, mesh
