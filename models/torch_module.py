@@ -39,10 +39,10 @@ class StockAndFlow(nn.Module):
         self.flows = Expressions(model, model.rates.values(), TORCH)
         self.measured = Expressions(model, map(Name, model.outputs), TORCH)
 
-    def forward(self, stocks: Tensor, drive: Drive[Tensor], weights: Tensor | None = None) -> Tensor:
-        """[stocks, points]. Given its own copy of the `weights`, each point has a gradient of its own."""
-        return self.flows(stocks, drive, self.weights if weights is None else weights)
+    def forward(self, stocks: Tensor, drive: Drive[Tensor]) -> Tensor:
+        """[stocks, points]"""
+        return self.flows(stocks, drive, self.weights)
 
-    def outputs(self, stocks: Tensor, drive: Drive[Tensor], weights: Tensor | None = None) -> Tensor:
+    def outputs(self, stocks: Tensor, drive: Drive[Tensor]) -> Tensor:
         """[outputs, points]: the stocks and flows that are measured."""
-        return self.measured(stocks, drive, self.weights if weights is None else weights)
+        return self.measured(stocks, drive, self.weights)

@@ -69,7 +69,7 @@ class Expressions(Generic[Array]):
         self._last_reader = last | dict.fromkeys(self.rows, -1)
 
     def __call__(self, states: Any, drive: Drive[Any], parameters: Any) -> Array:
-        """[expressions, points], from states [states, points] and parameters [free] or [free, points]."""
+        """[expressions, points], from states [states, points] and parameters [free]."""
         xp, rows = self.backend.namespace, Driven(self, drive)([*states, *parameters])
         stacked: Array = xp.stack([xp.broadcast_to(row, drive.t.shape) for row in rows])
         return stacked

@@ -1,4 +1,4 @@
-"""A model's equations as a torch module, differentiated by autograd."""
+"""The equations of a model's torch module, differentiated by autograd."""
 
 import numpy as np
 import torch
