@@ -143,33 +143,34 @@ class Training:
 
     def _round(self, learn_values: bool, learn_noise: bool) -> float:
         """Step the trajectory, the parameters and the noise. Returns the gain in log-likelihood."""
-        residuals, chain = self.linearise()
+        residuals, chain = self.linearise(learn_values)
         if self._probes.shape[:2] != residuals.shape:
             self._probes = np.random.default_rng(0).choice([-1.0, 1.0], (*residuals.shape, PROBES))
-        steps, left = chain.absorb(np.concatenate([residuals[..., None], self._probes], axis=-1))
+        probes = self._probes[..., : PROBES * learn_noise]
+        steps, left = chain.absorb(np.concatenate([residuals[..., None], probes], axis=-1))
         occam = learn_values and self._aim.unbiased and self.noise.can_bias()
-        move = self._best_move(chain, left[..., 0], occam) if learn_values else np.zeros_like(self.places)
-        step = (steps[:, 0] + chain.following @ move).reshape(self.nodes.shape)
-        share, gain = self._advance(chain, residuals, step, move, occam)
+        step, move, shift = steps[:, 0], np.zeros_like(self.places), np.zeros_like(residuals)
+        if learn_values:
+            move = self._best_move(chain, left[..., 0], occam)
+            step, shift = step + chain.following @ move, np.tensordot(chain.sensitivity, move, 1)
+        share, gain = self._advance(chain, residuals, step.reshape(self.nodes.shape), move, occam)
         if learn_noise:
-            gain += self.noise.learn(
-                self.trajectory, left[..., 0] + chain.sensitivity @ (share * move), left[..., 1:]
-            )
+            gain += self.noise.learn(self.trajectory, left[..., 0] + share * shift, left[..., 1:])
         return gain
 
-    def linearise(self) -> tuple[Floats, Chain]:
+    def linearise(self, by_values: bool = True) -> tuple[Floats, Chain]:
         """The weighted residuals and their normal equations, with the spikes picked out afresh."""
-        residuals, slopes = self.trajectory.linearise(self.nodes, self.values)
+        residuals, slopes = self.trajectory.linearise(self.nodes, self.values, len(self.places) * by_values)
         if not np.isfinite(residuals).all():
             raise Diverged("the equations give no finite value along the data")
         self.weights = self.noise.weigh(self.trajectory, residuals)
         return residuals * self.weights, self._chain(slopes, self.places)
 
     def _chain(self, slopes: Floats, places: Floats) -> Chain:
-        slopes[..., self.trajectory.width :] *= self.ranges.slopes(places)
-        slopes *= self.weights[..., None]
+        if slopes.shape[-1] > self.trajectory.width:
+            slopes[..., self.trajectory.width :] *= self.ranges.slopes(places)
         try:
-            chain = Chain(slopes, self.trajectory.width, self._order)
+            chain = Chain(slopes, self.weights, self.trajectory.width, self._order)
         except np.linalg.LinAlgError as error:
             raise Diverged("the equations are too sensitive to their states") from error
         if not np.isfinite(chain.sensitivity).all():
@@ -207,7 +208,7 @@ class Training:
             moved = np.linalg.norm(matrix @ (self.places - last.places))
             if moved < 1 and np.allclose(self.noise.levels, last.noise, rtol=SLOPE_HOLDS, atol=0):
                 return last.slope
-        here, slopes = chain.complexity(), []
+        here, slopes = chain.complexity(self.trajectory.explicit), []
         # Each column is a move of one deviation, over which kinks in the equations average out.
         for move in np.linalg.inv(matrix).T:
             share = min(1, LONGEST_PROBE / np.abs(move).max())
@@ -222,9 +223,8 @@ class Training:
 
     def _complexity(self, nodes: Floats, places: Floats) -> float:
         try:
-            return self._chain(
-                self.trajectory.linearise(nodes, self.ranges.values(places))[1], places
-            ).complexity()
+            _, slopes = self.trajectory.linearise(nodes, self.ranges.values(places), 0)
+            return self._chain(slopes, places).complexity(self.trajectory.explicit)
         except Diverged:
             return np.inf
 
@@ -232,9 +232,10 @@ class Training:
         self, chain: Chain, before: Floats, step: Floats, move: Floats, occam: bool
     ) -> tuple[float, float]:
         """Take as much of a step as does good. Returns that share, and the gain."""
+        here = chain.complexity(self.trajectory.explicit) if occam else 0
         for share in 0.5 ** np.arange(MOST_HALVINGS):
             nodes, places = self.nodes + share * step, np.clip(self.places + share * move, 0, 1)
-            charge = self._complexity(nodes, places) - chain.complexity() if occam else 0
+            charge = self._complexity(nodes, places) - here if occam else 0
             # Tight physics makes a curved valley: a second try falls back onto its floor.
             for _ in range(2):
                 after = self.trajectory.residuals(nodes, self.ranges.values(places)) * self.weights
