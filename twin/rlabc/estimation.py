@@ -194,7 +194,7 @@ def fit_noise(candidate: Candidate, point: Floats, noise: Noise, stretch: Stretc
 def wary(candidate: Candidate, fitted: Posterior, stretch: Stretch) -> Explanation:
     """With the largest disturbances that the data do not rule out: a short record may have met none.
 
-    A long one has, so its observer keeps less of that margin, which blunts it. Its belief keeps all.
+    A long one has, so it keeps less of that margin, which blunts the observer.
     """
     belief = fitted.explanation
     noise = belief.noise
@@ -202,7 +202,7 @@ def wary(candidate: Candidate, fitted: Posterior, stretch: Stretch) -> Explanati
         return belief
     trail, before = stretch.sums(candidate, belief.point, noise)
     ceiling = trail.cost.sum()
-    groups, share = _alike_states(candidate) > 0, min(1, YOUNG / len(trail))
+    groups, share = _alike_states(candidate) > 0, math.sqrt(min(1, YOUNG / len(trail)))
     for unit in groups:
         ceiling += share * RULED_OUT / len(groups)
         low, high = np.log(noise.process + 1e-300), np.log(noise.reach**2 / 100)
@@ -217,7 +217,7 @@ def wary(candidate: Candidate, fitted: Posterior, stretch: Stretch) -> Explanati
     after = stretch.sums(candidate, belief.point, noise)[1]
     spreads = [inverse(conditioned(each.information) + candidate.vague) for each in (after, before)]
     sizes, directions = np.linalg.eigh((spreads[0] - spreads[1])[: candidate.free, : candidate.free])
-    covariance, sizes = inverse(belief.precision), sizes / math.sqrt(share)
+    covariance = inverse(belief.precision)
     covariance[: candidate.free, : candidate.free] += directions * np.maximum(sizes, 0) @ directions.T
     return replace(belief, noise=noise, precision=inverse(covariance))
 

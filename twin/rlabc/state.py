@@ -134,7 +134,8 @@ class Context:
         self.buffer = Buffer(Samples.empty(len(models[0].inputs), len(models[0].outputs)))
         self.state = State(Bandit.begin(len(models)), None)
         self.records: list[Record] = []
-        self._bits = np.random.PCG64(zlib.crc32(asset.encode(errors="replace")))
+        self.seed = zlib.crc32(asset.encode(errors="replace"))
+        self._bits = np.random.PCG64(self.seed)
         self._generator, self._unused = np.random.Generator(self._bits), self._bits.state
 
     def queue(self, samples: Samples) -> None:

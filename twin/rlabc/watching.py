@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from twin.rlabc.algebra import conditioned, inverse, solve
 from twin.rlabc.explanation import DECISIVE_ROWS, Explanation, Standing
 from twin.rlabc.observer import LEAD_IN, observe
-from twin.rlabc.regime import SHORTEST_BLOCK, Regime, block_after
+from twin.rlabc.regime import LONGEST_BLOCK, SHORTEST_BLOCK, Regime, block_after
 from twin.rlabc.rounds import Arm, acceptance, play
 from twin.rlabc.scatter import thresholds
 from twin.rlabc.settings import Loop
@@ -52,6 +52,9 @@ def _next_block(context: Context, regime: Regime) -> int:
     state = context.state
     rows = block_after(max(state.now - state.since, 0 if state.fault else regime.watch.scatter.rows // 3))
     is_urgent = regime.track.course.is_brisk() or context.settings.rl_abc.rejections
+    if rows == LONGEST_BLOCK:
+        # A fleet that started together would be reviewed all at once, and its alarms would wait for that.
+        rows -= min((state.now + context.seed) % LONGEST_BLOCK, LONGEST_BLOCK // 2)
     return min(rows, ROUND_ROWS) if is_urgent else rows
 
 
