@@ -1,6 +1,6 @@
 """The daemon on one core and on two: a new fleet sends its past in a burst, and later a backlog.
 
-The times are by the wall clock, and the broker shares the cores, so run it on an idle machine.
+The broker and the publisher are kept to the same cores. Times are by the wall clock, so use an idle machine.
 """
 
 import argparse
@@ -38,10 +38,10 @@ def until_done(daemon, samples: int) -> float:
 
 
 def measure(cores: set[int], assets: int, messages: list[list[bytes]]) -> dict[str, float]:
+    os.sched_setaffinity(0, cores)
     with scratch_broker() as (folder, broker):
         daemon, publisher = RunningDaemon(folder, TWO_CANDIDATES, broker.url), Publisher(broker.port)
         assert daemon.command("check").returncode == 0
-        daemon.cores = cores
         seconds, sent = {}, 0
         with daemon:
             until_done(daemon, None)

@@ -186,9 +186,12 @@ class Service:
             if held != self.session.held:
                 held = set(self.session.held)
                 await self._commit(partial(self.engine.store.set_note, "filters", sorted(held)))
+            flooded = False
             if link and taking:
+                full = link.pending.size >= FULL_BATCH_BYTES
                 await self._journal(link, link.take())
-            await self._commit(self.engine.work)
+                flooded = full and len(link.pending) > 0
+            await self._commit(partial(self.engine.work, flooded=flooded))
             if self._stopping.is_set() or (link and len(link.pending) and self.engine.has_room):
                 self._wake.set()
 

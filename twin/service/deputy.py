@@ -20,6 +20,10 @@ from twin.records import Record
 from twin.stream.asset import Asset
 
 COMMAND = (sys.executable, "-P", "-m", __spec__.name)
+PIPE_BYTES = 2**20
+"""Room for a whole asset, and the most that Linux allows by default."""
+ROOMY_HEAP = {"MALLOC_TOP_PAD_": str(2**25), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+"""Or glibc gives each tape's memory back to the system, and has to fault it in again for the next."""
 IDLE_SECONDS = 60.0
 """After which it ends, and gives its memory back."""
 BROKEN = OSError, EOFError, ValueError, pickle.UnpicklingError
@@ -47,8 +51,9 @@ class Deputy:
             COMMAND,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | ONE_THREAD | ROOMY_HEAP | {"PYTHONPATH": os.pathsep.join(sys.path)},
             process_group=0,
+            pipesize=PIPE_BYTES,
         )
         assert self._process.stdin and self._process.stdout
         self._questions, self._answers = self._process.stdin, self._process.stdout

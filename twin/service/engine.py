@@ -42,8 +42,12 @@ STOP_SECONDS = 5.0
 CHECKPOINTS_AT_ONCE = 4
 CHECKPOINTS_PER_COMMIT = 32
 FIRST_ROWS = 128
-BACKLOG_ROWS = 8192
+BACKLOG_ROWS = 2048
 """This many rows of one asset are worth handing to another core."""
+SHARE_ROWS = 8192
+"""The most that one asset is fed at a turn."""
+FLOOD_SECONDS = 5.0
+"""While the broker has more, readings wait up to this long. Large feeds clear a backlog soonest."""
 PIECE_ROWS = 16
 """The memory that a delivery takes by itself, in rows."""
 
@@ -82,6 +86,7 @@ class Engine:
         self._unsaved = OrderedDict[Slot, Unsaved]()
         self._queued = 0
         self._position = 0
+        self._flooded = False
         self._answers: list[Task] = []
         self._news = News()
         self._back_up_if_needed(config)
@@ -124,10 +129,11 @@ class Engine:
         for name, some in deliveries.items():
             self._deliver(self.config.twins[name], some, arrival, mark, {})
 
-    def work(self, hurry: bool = False) -> None:
+    def work(self, hurry: bool = False, flooded: bool = False) -> None:
         """A short slice of what is due, or with `hurry` of what is waiting at all."""
+        self._flooded = flooded and self.has_room
         for slot in self._lane.returned():
-            self._advance(slot)
+            self._advance(slot, returned=True)
         now = time.monotonic()
         while self._due and time.monotonic() < now + SLICE_SECONDS:
             slot, due = next(iter(self._due.items()))
@@ -295,7 +301,7 @@ class Engine:
         crowded = self._position - unsaved.position > limits.journal_bytes / 2
         return 0.0 if crowded else unsaved.time + limits.checkpoint_every
 
-    def _advance(self, slot: Slot) -> None:
+    def _advance(self, slot: Slot, returned: bool = False) -> None:
         """Do what is quick for a slot, and give the lane what is not."""
         self._due.pop(slot, None)
         if slot.job is not None or self.slots.get(slot.key) is not slot:
@@ -305,16 +311,32 @@ class Engine:
         if slot.asset is None and not slot.resting:
             self._lane.submit(slot, lambda _: self._load(slot))
             return
-        settled = not (must_save or slot.finished or slot.has_events)
-        if slot.asset is not None and slot.queued >= BACKLOG_ROWS and settled and self._lane.has_idle_core:
-            readings = self._empty(slot)
-            self._lane.submit(slot, partial(slot.take, readings, True), optional=False)
+        # A checkpoint may wait for one backlog, but not for the next.
+        if not (slot.finished or slot.has_events or (must_save and returned)) and self._put_off(
+            slot, must_save
+        ):
             return
         if self._settle(slot, must_save) or slot.tasks:
             # One task at a time, since each may leave a step to undo that the next must see.
             tasks, slot.tasks = slot.tasks[:1], slot.tasks[1:]
             slot.finished += tasks
             self._lane.submit(slot, partial(slot.catch_up, tasks))
+
+    def _put_off(self, slot: Slot, must_save: bool) -> bool:
+        """Hands a backlog to another core, or lets it grow while the broker has more."""
+        if slot.asset is None or not slot.inbox:
+            return False
+        gathering = (
+            self._flooded
+            and not (must_save or slot.tasks)
+            and time.time() - slot.queued_since < FLOOD_SECONDS
+        )
+        if slot.queued >= (SHARE_ROWS if gathering else BACKLOG_ROWS) and self._lane.has_idle_core:
+            self._lane.submit(slot, partial(slot.take, self._empty(slot), True), optional=False)
+            return True
+        if gathering:
+            self._due[slot] = time.monotonic() + GATHER_SECONDS
+        return gathering
 
     def _load(self, slot: Slot) -> None:
         self._lane.compile(slot.twin)
@@ -342,8 +364,11 @@ class Engine:
         """
         waiting = False
         with slot.guarded():
-            # A young asset's share at most doubles its samples, so that its turns in the lane stay short.
-            enough = slot.asset and min(max(FIRST_ROWS, slot.asset.samples), BACKLOG_ROWS)
+            # Until it tracks, a share at most doubles an asset's samples, so that a fleet learns side by side.
+            young = slot.status.belief.state == "learning"
+            enough = slot.asset and min(
+                max(FIRST_ROWS, slot.asset.samples) if young else math.inf, SHARE_ROWS
+            )
             if enough and slot.inbox:
                 slot.take(self._empty(slot, enough), patient=False)
             if enough and slot.inbox and (must_save or slot.tasks or slot.finished or slot.has_events):

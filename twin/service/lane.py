@@ -26,6 +26,8 @@ FEWEST_THREADS, MOST_THREADS = 2, 16
 """Two even on one core, so that one long identification does not block the rest."""
 COURTESY_SECONDS = 0.5
 """The longest that a job waits for the engine to catch up, so that overload does not stop the lane."""
+QUEUED_EACH = 8
+"""Backlogs for each deputy: enough to last while the engine takes in a large batch."""
 NICENESS = 10
 HALF_LIFE = 300.0
 """Seconds in which half of the time that an asset has had is forgotten."""
@@ -65,8 +67,8 @@ class Lane:
 
     @property
     def has_idle_core(self) -> bool:
-        """Beside the engine's own. Each deputy has a job waiting, so that it never idles."""
-        return self.busy < max(self._cores - 1, 2 * self._deputies.most)
+        """Beside the engine's own. Deputies have jobs waiting, so that they never idle."""
+        return self.busy < max(self._cores - 1, QUEUED_EACH * self._deputies.most)
 
     def give_way(self, engine_is_behind: bool) -> None:
         """The threads share one interpreter, so diagnoses would otherwise hold up other assets' alarms."""
