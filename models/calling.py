@@ -34,9 +34,6 @@ ROW_BYTES = 2176
 VECTOR_BYTES = 64
 """The most draws in one operation: two registers' worth on most processors."""
 
-_BUILT_IN = ("calling.py", "interpolation.py", "simd.py", "stepping.py")
-"""The files whose code is compiled into that of others."""
-
 ARRAYS = 8
 SIGNATURE = types.float64(*[types.voidptr] * ARRAYS, types.int64, *[types.float64] * 3)
 """Arrays, then a count, a time, an offset from it and a step."""
@@ -57,10 +54,17 @@ def watch_sources(dispatcher: Any, *sources: Path) -> Any:
     return dispatcher
 
 
+@cache
+def _built_in(package: Path) -> set[Path]:
+    """The files, there and here, that may be compiled into a function: those that name models.calling."""
+    sources = {*package.glob("*.py"), *Path(__file__).parent.glob("*.py")}
+    return {source for source in sources if b"models.calling" in source.read_bytes()}
+
+
 def compiled(function: F, **options: Any) -> F:
     options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
     dispatcher = njit(cache=True, nogil=True, **options)(function)
-    return cast(F, watch_sources(dispatcher, *map(Path(__file__).with_name, _BUILT_IN)))
+    return cast(F, watch_sources(dispatcher, *_built_in(Path(function.__code__.co_filename).parent)))
 
 
 def borrowing(function: F) -> F:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -106,3 +106,9 @@ class Model:
             self.dt,
         )
         return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+    @cached_property
+    def meaning(self) -> str:
+        """As text, without what only people read. Stores keep a digest of it, to notice edits."""
+        bare = (replace(each, unit="", description="", limit=None) for each in self.parameters)
+        return repr(replace(self, parameters=tuple(bare)))

@@ -78,7 +78,7 @@ def _code(model: Model, digest: str, bits: int | None, places: tuple[int, ...]) 
         code[calling.FIRST_INPUT :] = [calling.TERMS[signal.interpolate] for signal in model.inputs]
         with _lock:
             code[list(places)] = [_address(model, digest, bits, _NAMES[place]) for place in places]
-        _codes[digest, bits, places] = code
+        _codes.setdefault((digest, bits, places), code)
     return _codes[digest, bits, places]
 
 

@@ -22,6 +22,8 @@ _LOG_TERMS = {32: 4, 64: 10}
 _TANH_IS_ONE = 20.0
 _LARGEST_MULTIPLIED_POWER = 32
 _MOST_POINTS_COMPARED = 8
+_SLOW_IN_C = ("tanh",)
+"""Functions whose series is quicker even for a single number."""
 _INSTRUCTIONS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil"}
 
 
@@ -59,7 +61,7 @@ class Namespace:
         if name in _INSTRUCTIONS:
             return self.writer.instruction(_INSTRUCTIONS[name], *operands)
         series = getattr(Namespace, f"_{name}", None)
-        if series and kind_of(*operands) != SCALAR:
+        if series and (kind_of(*operands) != SCALAR or name in _SLOW_IN_C):
             with self.writer.in_order():
                 return series(self, *operands)
         return self.writer.lane_by_lane(partial(self.writer.call, name), *operands)

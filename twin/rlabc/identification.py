@@ -198,12 +198,15 @@ def identify(
     for model in sorted(range(len(candidates)), key=lambda model: candidates[model].free):
         candidate, starts = candidates[model], [known[model]] if known else []
         # A model that extends a simpler one should fit at least as well: start it there too.
+        without_extras = candidate.point(
+            np.where(candidate.logarithmic, candidate.values(candidate.centre), 0)
+        )
         hints = [
             transplant(
                 candidates[other],
                 fit.explanation.point,
                 candidate,
-                candidate.widen(np.where(candidate.logarithmic, 0.5, 0.0), 0.0),
+                without_extras,
             )
             for other, fit in fits.items()
             if set(candidates[other].names) < set(candidate.names)

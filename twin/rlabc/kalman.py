@@ -34,6 +34,10 @@ GLITCH_ROWS = 48
 """Spikes in the inputs that come more often than once in so many rows are believed."""
 LOST = 1e6
 """The cost of a row on which the model blew up."""
+LABOURED, ASTRAY = 128, 1e3
+"""So many substeps that end so many of the sensor's deviations off are a blow-up, and a dear one."""
+HOPELESS = 8
+"""A search gives a point up after so many of those, if they are more than one row in so many."""
 
 Integers = NDArray[np.int64]
 ERROR, WEIGHT, PREDICTED, TARGET, SCORED, LOG_VARIANCE = range(6)
@@ -238,6 +242,15 @@ def _keep(
     return check + total_of(lanes)
 
 
+@borrowing
+def _lose(row: int, counters: Floats, trail: Any, matrices: Any) -> None:
+    noted, (transition, reading, whitening, gain) = trail[1][row], matrices
+    counters[ACQUIRED], trail[3][row], noted[:] = 0, LOST, 0.0
+    noted[ERROR], noted[WEIGHT], noted[SCORED], noted[PREDICTED] = OUTLIER, 1.0, 1.0, np.nan
+    if len(reading):
+        transition[row], reading[row], whitening[row], gain[row] = 0.0, 0.0, 0.0, 0.0
+
+
 @compiled
 def run_filter(
     fields: tuple[Any, ...],
@@ -276,8 +289,13 @@ def _filter(
     cross, pulls, moves = wide[3 * n : 3 * n + o], wide[3 * n + o : 3 * n + 2 * o], wide[3 * n + 2 * o :]
     factor, y, errors = factor[:o], factor[o], factor[o + 1]
 
+    failures = 0
     for row in range(len(cost)):
         k, noted = first + row, columns[row]
+        if not design.gating and failures >= HOPELESS and failures * HOPELESS > row:
+            substeps[row], states[row], failures = 0, 0.0, failures + 1
+            _lose(row, counters, trail, matrices)
+            continue
         tangent, whitening = transition[row * keeping], whitenings[row * keeping]
         steps = (t[k] - t[k - 1]) / design.period if k > 0 else np.inf
         shaken = n > 0 and _is_shaken(design.glitch, inputs, k, history, counters)
@@ -306,7 +324,7 @@ def _filter(
             states[row, 1, i] = 0.0 if not restart else np.nan if starts[k] and design.known[i] else x[i]
 
         observe(code, x, p, t, inputs, k, y, jacobian)
-        scored, row_cost, taken, check = counters[SETTLING] == 0, 0.0, False, 0.0
+        scored, row_cost, taken, astray, check = counters[SETTLING] == 0, 0.0, False, False, 0.0
         for a in range(o):
             for i in range(0, n, WIDTH):
                 store(cross, a, i, plus_product(zeros(WIDTH), jacobian, a, covariance, i))
@@ -324,6 +342,7 @@ def _filter(
                     # A repeated reading says only that the signal is still within the same step.
                     error = math.copysign(max(abs(error) - design.quantum[a] / 2, 0.0), error)
                 history[READING, a] = reading_now
+                astray |= abs(substeps[row]) >= LABOURED and not error**2 < ASTRAY**2 * design.sensor[a]
                 voices = _screen(error, factor[a, a], history, a) if design.gating else 1.0
             errors[a], taken = error if voices else 0.0, taken or voices > 0
             pivot, white = _whiten(factor, whitening, a, design.sensor[a], voices > 0), 0.0
@@ -358,8 +377,5 @@ def _filter(
             states[row, 0, i] = x[i]
             check += x[i] + covariance[i, i]
         if not math.isfinite(check + row_cost):
-            counters[ACQUIRED], cost[row] = 0, LOST
-            noted[:] = 0.0
-            noted[ERROR], noted[WEIGHT], noted[SCORED], noted[PREDICTED] = OUTLIER, 1.0, 1.0, np.nan
-            if keeping:
-                tangent[:], reading[row], whitening[:], gain[row] = 0.0, 0.0, 0.0, 0.0
+            _lose(row, counters, trail, matrices)
+        failures += astray

@@ -39,11 +39,9 @@ def _unpack(_: Any, packed: Any) -> np.ndarray[Any, Any]:
 
 def _fingerprint(context: Context) -> str:
     """Of all in the models that bears on a belief."""
-    forms = [
-        (each.name, each.model.form, [(p.name, p.low, p.high) for p in each.model.parameters])
-        for each in context.candidates
-    ]
-    return hashlib.sha256(repr(forms).encode()).hexdigest()
+    return hashlib.sha256(
+        f"[{', '.join(each.model.meaning for each in context.candidates)}]".encode()
+    ).hexdigest()
 
 
 def _signals(context: Context) -> tuple[list[str], list[str]]:

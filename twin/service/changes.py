@@ -1,15 +1,19 @@
 """What an edited configuration means for what has been learnt."""
 
+import logging
 from hashlib import sha256
 
 import msgspec
 from msgspec import Struct
 
+from connectors.database import back_up_before
 from connectors.signals import Source
-from connectors.store import read_note
+from connectors.store import Store, read_note
 from twin.config.resolved import Config, TwinConfig
 from twin.page.sentences import listing
 from twin.service.ownership import store_folders
+
+log = logging.getLogger(__name__)
 
 NOTE = "twins"
 
@@ -114,3 +118,15 @@ def _some(names: list[str], most: int = 5) -> str:
 
 def _digest(value: object) -> str:
     return sha256(repr(value).encode(errors="replace")).hexdigest()[:16]
+
+
+def back_up_if_needed(store: Store, config: Config) -> None:
+    before, after = stored_outlines(store.note(NOTE)), outlines(config)
+    if before == after:
+        return
+    for sentence in describe_changes(before, after) if before else ():
+        log.info("%s", sentence)
+    stored = {twin for twin, _ in store.assets()}
+    if any(before[name].loses(after[name]) for name in stored & before.keys() & after.keys()):
+        log.warning("The store before this edit is in %s", back_up_before(store.folder, "edit"))
+    store.set_note(NOTE, after)

@@ -48,8 +48,6 @@ SHARE_ROWS = 8192
 """The most that one asset is fed at a turn."""
 FLOOD_SECONDS = 5.0
 """While the broker has more, readings wait up to this long. Large feeds clear a backlog soonest."""
-PIECE_ROWS = 16
-"""The memory that a delivery takes by itself, in rows."""
 
 
 class Unsaved(NamedTuple):
@@ -70,18 +68,12 @@ class News:
     """Those that have come, gone or been made anew."""
 
 
-def _processes(config: Config, ownership: Ownership) -> int | None:
-    """Shards are taken to have the machine's other cores."""
-    wanted = config.limits.processes
-    return 0 if wanted is None and ownership.count > 1 else wanted
-
-
 class Engine:
     def __init__(self, config: Config, store: Store, ownership: Ownership, wake: Callable[[], None]) -> None:
         self.config, self.store, self.ownership = config, store, ownership
         self.slots: dict[Key, Slot] = {}
         self.deafness = Deafness()
-        self._lane = Lane(wake, _processes(config, ownership))
+        self._lane = Lane(wake, ownership.processes(config))
         self._due = OrderedDict[Slot, float]()
         self._unsaved = OrderedDict[Slot, Unsaved]()
         self._queued = 0
@@ -89,7 +81,7 @@ class Engine:
         self._flooded = False
         self._answers: list[Task] = []
         self._news = News()
-        self._back_up_if_needed(config)
+        changes.back_up_if_needed(self.store, config)
         self._open(config.twins)
 
     @property
@@ -186,7 +178,7 @@ class Engine:
         leaving = [slot for slot in self.slots.values() if slot.twin.name not in kept]
         self._park(leaving)
         self.commit()
-        self._back_up_if_needed(config)
+        changes.back_up_if_needed(self.store, config)
         for slot in leaving:
             self._forget(slot)
         self.config = config
@@ -200,17 +192,6 @@ class Engine:
             self.commit()
         finally:
             self._lane.close()
-
-    def _back_up_if_needed(self, config: Config) -> None:
-        before, after = changes.stored_outlines(self.store.note(changes.NOTE)), changes.outlines(config)
-        if before == after:
-            return
-        for sentence in changes.describe_changes(before, after) if before else ():
-            log.info("%s", sentence)
-        stored = {twin for twin, _ in self.store.assets()}
-        if any(before[name].loses(after[name]) for name in stored & before.keys() & after.keys()):
-            log.warning("The store before this edit is in %s", back_up_before(self.store.folder, "edit"))
-        self.store.set_note(changes.NOTE, after)
 
     def _open(self, twins: dict[str, TwinConfig], leaving: Collection[Slot] = ()) -> None:
         self.reception = Reception(self.config, self.ownership, self.store, self.slots)
@@ -283,13 +264,9 @@ class Engine:
                 if asset is not None and readings.fresh:
                     slot.pulse.hear(arrival)
                 if not slot.inbox:
-                    slot.queued_since = arrival
                     self._due.setdefault(slot, due)
                     self._unsaved.setdefault(slot, mark)
-                slot.born = True
-                slot.inbox.append(readings)
-                slot.queued += (weight := len(readings) + PIECE_ROWS)
-                self._queued += weight
+                self._queued += slot.enqueue(readings, arrival)
 
     def _create(self, twin: TwinConfig, asset: str) -> Slot:
         slot = self.slots[twin.name, asset] = Slot(twin, asset)
@@ -343,18 +320,10 @@ class Engine:
         slot.load(self.store.snapshot(*slot.key))
 
     def _empty(self, slot: Slot, enough: float = math.inf) -> Readings:
-        """Take from the inbox until there are `enough` rows."""
-        pieces = rows = 0
-        while pieces < len(slot.inbox) and rows < enough:
-            rows += len(slot.inbox[pieces])
-            pieces += 1
-        readings, slot.inbox = Readings.join(slot.inbox[:pieces]), slot.inbox[pieces:]
-        slot.queued -= rows + pieces * PIECE_ROWS
-        self._queued -= rows + pieces * PIECE_ROWS
+        before, readings = slot.queued, slot.unqueue(enough)
+        self._queued -= before - slot.queued
         if slot.inbox:
             self._due.setdefault(slot, 0.0)
-        else:
-            slot.queued_since = math.inf
         return readings
 
     def _settle(self, slot: Slot, must_save: bool) -> bool:
@@ -364,7 +333,7 @@ class Engine:
         """
         waiting = False
         with slot.guarded():
-            # Until it tracks, a share at most doubles an asset's samples, so that a fleet learns side by side.
+            # Until it tracks, a share at most doubles its samples, so that a fleet learns side by side.
             young = slot.status.belief.state == "learning"
             enough = slot.asset and min(
                 max(FIRST_ROWS, slot.asset.samples) if young else math.inf, SHARE_ROWS

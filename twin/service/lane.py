@@ -44,10 +44,9 @@ def _step_back() -> None:
 class Lane:
     """Used by the engine's thread alone. `wake` is called, from any thread, when a slot comes back."""
 
-    def __init__(self, wake: Callable[[], None], processes: int | None) -> None:
+    def __init__(self, wake: Callable[[], None], processes: int) -> None:
         self._cores = min(cores(), MOST_THREADS)
-        usable = self._cores if self._cores > 1 else 0
-        self._deputies = Deputies(usable if processes is None else min(processes, usable))
+        self._deputies = Deputies(min(processes, self._cores) if self._cores > 1 else 0)
         self._pool = ThreadPoolExecutor(max(FEWEST_THREADS, self._cores), "lane", _step_back)
         self._wake = wake
         self._queue = PriorityQueue[tuple[float, int, Future[float], Slot, Work]]()

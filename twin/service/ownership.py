@@ -34,6 +34,12 @@ class Ownership:
     async def run(self, hand_in: Callable[[Message], None]) -> None:
         """Runs beside the daemon, and may hand it messages that it has not subscribed to."""
 
+    def processes(self, config: Config) -> int:
+        """How many the slow lane may start. Other shards are taken to have the machine's other cores."""
+        return (
+            config.limits.processes if self.count == 1 or "processes" in config.limits.model_fields_set else 0
+        )
+
     def folder(self, state: Path) -> Path:
         return state if self.index is None else state / f"shard-{self.index}"
 

@@ -33,8 +33,8 @@ class Limits(Section):
     """With this much received and not yet journalled, the daemon stops reading from the broker."""
     queued_samples: int = Field(4_000_000, ge=1000)
     """With this many samples waiting behind identifications, the daemon stops taking messages."""
-    processes: int | None = Field(None, ge=0)
-    """Extra processes under load. By default one for each core, and none in a shard. Needs a restart."""
+    processes: int = Field(16, ge=0, le=16)
+    """Extra processes under load, one to a core. A shard starts none unless this is set."""
     journal_bytes: int = Field(256 * 2**20, ge=2**16)
     """Checkpoints are brought forward to keep the journal below this size."""
     checkpoint_every: float = Field(300, gt=0, allow_inf_nan=False)

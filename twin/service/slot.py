@@ -33,6 +33,8 @@ RETRY_SECONDS = 60
 CHART_SECONDS = 10
 """A slow plant's charts get a point this often, though its monitor reports more seldom."""
 BRIEF_WAIT = 0.05
+PIECE_ROWS = 16
+"""The memory that a delivery takes by itself, in rows."""
 
 
 @dataclass
@@ -86,6 +88,26 @@ class Slot:
     def tracker(self) -> "Tracker | None":
         """The monitor, if it is RL-ABC's."""
         return cast("Tracker", self.asset.monitor) if self.asset and self.twin.network is None else None
+
+    def enqueue(self, readings: Readings, arrival: float) -> int:
+        """Returns what that adds to `queued`."""
+        if not self.inbox:
+            self.queued_since = arrival
+        self.inbox.append(readings)
+        self.born, self.queued = True, self.queued + len(readings) + PIECE_ROWS
+        return len(readings) + PIECE_ROWS
+
+    def unqueue(self, enough: float) -> Readings:
+        """Take from the inbox until there are `enough` rows."""
+        pieces = rows = 0
+        while pieces < len(self.inbox) and rows < enough:
+            rows += len(self.inbox[pieces])
+            pieces += 1
+        readings, self.inbox = Readings.join(self.inbox[:pieces]), self.inbox[pieces:]
+        self.queued -= rows + pieces * PIECE_ROWS
+        if not self.inbox:
+            self.queued_since = math.inf
+        return readings
 
     def latest(self) -> Status:
         """For any thread. Beliefs are worked out only when someone looks."""
