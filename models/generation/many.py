@@ -10,7 +10,7 @@ from models.form import Model
 from models.generation.body import Body, Moment
 from models.generation.lanes import Kind, Memory
 from models.generation.schemes import Stage, Values, diagonally_implicit
-from models.generation.system import Point
+from models.generation.system import Point, is_plain
 
 _FEW_STATES = 6
 """Up to this many, a stage is one long chain of operations. More give a processor enough to overlap."""
@@ -93,16 +93,18 @@ class Many(Body):
 
         A processor looks only so far ahead, and short passes let it work on several vectors at once.
         """
-        apart = stages - 1 if self.n <= _FEW_STATES else 0
-        for stage in range(apart):
+        ends = list(range(1, stages)) if self.n <= _FEW_STATES else []
+        if stages == _EXPLICIT_STAGES and is_plain(self.model):
+            ends = ends[1:]  # such a stage is so short that loading its numbers takes as long
+        for done, end in itertools.pairwise([0, *ends]):
             with self._each_vector() as (block, x, at):
-                rule(self._resumed(work, block, at, stage, is_last=False), x)
+                rule(self._resumed(work, block, at, done, end), x)
         with self._each_vector() as (block, x, at):
-            x = rule(self._resumed(work, block, at, apart, is_last=True), x)
+            x = rule(self._resumed(work, block, at, max(ends, default=0), None), x)
             block.write(score(block, x, at) if score else x)
 
-    def _resumed(self, work: Work, block: Memory, at: At, done: int, is_last: bool) -> Stage:
-        """Reads back the stages that are done, and then either keeps the next one or works out the rest."""
+    def _resumed(self, work: Work, block: Memory, at: At, done: int, end: int | None) -> Stage:
+        """Reads back the stages that are done, and then either keeps those up to `end` or works out all."""
         numbers = itertools.count()
 
         def stage(share: float, y: Values) -> Values:
@@ -110,11 +112,12 @@ class Many(Body):
             first_row = self.distance_row + 1 + number * self.n
             if number < done:
                 return block.read(self.n, first_row)
-            if is_last:
-                return work(at, share, y)
-            if number == done:
-                block.write(work(at, share, y), first_row)
-            return y  # nothing that follows from this is used
+            if end is not None and number >= end:
+                return y  # nothing that follows from this is used
+            result = work(at, share, y)
+            if end is not None:
+                block.write(result, first_row)
+            return result
 
         return stage
 

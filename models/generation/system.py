@@ -134,3 +134,17 @@ def _degree(expression: Expression, degrees: Mapping[str, int]) -> int:
         case Name(name):
             return degrees.get(name, 0)
     return 2 * any(degrees.get(name, 0) for name in names_in(expression))
+
+
+def is_plain(model: Model) -> bool:
+    """Whether the equations need only sums and products."""
+    return all(map(_is_plain, (*model.auxiliaries.values(), *model.rates.values())))
+
+
+def _is_plain(expression: Expression) -> bool:
+    match expression:
+        case Call("+" | "-" | "*" | "neg", arguments):
+            return all(map(_is_plain, arguments))
+        case Call("^", (base, Number(2 | 3))):
+            return _is_plain(base)
+    return isinstance(expression, Name | Number)

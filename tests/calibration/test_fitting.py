@@ -38,6 +38,7 @@ def test_a_recording_is_fitted_about_as_well_as_by_the_identification(method):
     (plain,) = identification.fit("swing", "a", [SWING.model], samples)
     (fitted,) = fitting.fit("swing", "a", [SWING.model], samples, method)
     assert (fitted.record.method, fitted.record.probability) == (method, 1)
+    assert fitted.record.error == pytest.approx(plain.record.error, rel=0.02)
     assert fitted.values != plain.values
     assert fitted.record.error == pytest.approx(plain.record.error, rel=0.05)
     for name, estimate in fitted.record.parameters.items():

@@ -61,7 +61,8 @@ def _retrained(found: Fitted, samples: Samples, method: Method) -> Fitted:
         name: Estimate(value, low[name], high[name], record.parameters[name].caveat)
         for name, value in values.items()
     }
-    errors = identification.errors(model, samples, predict(model, values, samples, found.noise).outputs)
+    foreseen = predict(model, values, samples, found.noise)
+    errors = identification.errors(model, samples, foreseen.outputs, foreseen.counted)
     record = structs.replace(record, method=method, parameters=parameters, error=errors)
     states = {"time": samples.time} | dict(zip(model.states, trained.states.T, strict=True))
     return replace(found, record=record, values=values, states=states)

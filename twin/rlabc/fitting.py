@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from models.form import Model
 from twin.errors import UserError
@@ -47,6 +48,8 @@ class Trajectory:
     """[rows, outputs] Each row's prediction, made before its own readings are seen."""
     states: Floats
     """[rows, states]"""
+    counted: NDArray[np.bool_]
+    """[rows, outputs] The readings but for spikes, and those by which the state is first found."""
 
 
 def compile_all(candidates: Sequence[Model]) -> None:
@@ -86,15 +89,15 @@ def fit(twin: str, asset: str, candidates: Sequence[Model], samples: Samples) ->
             method="rl-abc",
             probability=float(probabilities(evidences)[index]),
             parameters=estimates(candidate, belief),
-            error=errors(candidate.model, samples, np.where(trail.weights > 0, trail.predicted, np.nan)),
+            error=errors(candidate.model, samples, trail.predicted, trail.weights > 0),
         )
         fits.append(Fitted(record, candidate.model, candidate.named(belief.point), belief.noise))
     return fits
 
 
-def errors(model: Model, samples: Samples, predicted: Floats) -> dict[str, float]:
+def errors(model: Model, samples: Samples, predicted: Floats, counted: NDArray[np.bool_]) -> dict[str, float]:
     """Each output's root-mean-square error."""
-    squares = np.ma.masked_invalid(samples.outputs - predicted) ** 2
+    squares = np.ma.masked_invalid(np.where(counted, samples.outputs - predicted, np.nan)) ** 2
     return dict(zip(model.outputs, np.sqrt(squares.mean(axis=0).filled(0)).tolist(), strict=True))
 
 
@@ -123,7 +126,9 @@ def predict(
         usable(samples),
     )
     trajectory = Trajectory(
-        np.full(samples.outputs.shape, np.nan), np.full((len(samples), len(model.states)), np.nan)
+        np.full(samples.outputs.shape, np.nan),
+        np.full((len(samples), len(model.states)), np.nan),
+        np.zeros(samples.outputs.shape, bool),
     )
     if len(rows):
         signals = describe(rows)
@@ -136,4 +141,5 @@ def predict(
         signals = replace(noise.signals, period=signals.period, glitch=np.full_like(signals.glitch, np.inf))
         trail = follow(candidate, point, replace(noise, signals=signals), rows)
         trajectory.outputs[whole], trajectory.states[whole] = trail.predicted, trail.states[:, 0]
+        trajectory.counted[whole] = trail.weights > 0
     return trajectory
