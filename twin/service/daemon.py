@@ -304,6 +304,8 @@ class Service:
                 config = replace(
                     config, daemon=config.daemon.model_copy(update={"state": old.state, "listen": old.listen})
                 )
+            if config.limits.processes != old.limits.processes:
+                log.warning("A new `limits.processes` needs a restart")
             async with self._committing:
                 session_name = await self._name_session(config, self.engine.store)
                 await self._call(lambda: self.engine.reconfigure(config))

@@ -10,7 +10,7 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -45,7 +45,8 @@ FIRST_ROWS = 128
 BACKLOG_ROWS = 2048
 """This many rows of one asset are worth handing to another core."""
 SHARE_ROWS = 8192
-"""The most that one asset is fed at a turn."""
+"""What the engine feeds one asset at a turn, unless a checkpoint needs its whole inbox."""
+LATE_SECONDS = 1.0
 FLOOD_SECONDS = 5.0
 """While the broker has more, readings wait up to this long. Large feeds clear a backlog soonest."""
 
@@ -125,6 +126,7 @@ class Engine:
         """A short slice of what is due, or with `hurry` of what is waiting at all."""
         self._flooded = flooded and self.has_room
         for slot in self._lane.returned():
+            self._clear_taken(slot)
             self._advance(slot, returned=True)
         now = time.monotonic()
         while self._due and time.monotonic() < now + SLICE_SECONDS:
@@ -181,7 +183,7 @@ class Engine:
         changes.back_up_if_needed(self.store, config)
         for slot in leaving:
             self._forget(slot)
-        self.config = config
+        self.config = replace(config, twins=config.twins | kept)
         self._open({name: twin for name, twin in config.twins.items() if name not in kept}, leaving)
         self.warm()
 
@@ -288,10 +290,9 @@ class Engine:
         if slot.asset is None and not slot.resting:
             self._lane.submit(slot, lambda _: self._load(slot))
             return
-        # A checkpoint may wait for one backlog, but not for the next.
-        if not (slot.finished or slot.has_events or (must_save and returned)) and self._put_off(
-            slot, must_save
-        ):
+        # A checkpoint or a command may wait for one backlog, but not for the next.
+        pressing = slot.finished or slot.has_events or (returned and (must_save or slot.tasks))
+        if not pressing and self._put_off(slot, must_save):
             return
         if self._settle(slot, must_save) or slot.tasks:
             # One task at a time, since each may leave a step to undo that the next must see.
@@ -303,13 +304,11 @@ class Engine:
         """Hands a backlog to another core, or lets it grow while the broker has more."""
         if slot.asset is None or not slot.inbox:
             return False
-        gathering = (
-            self._flooded
-            and not (must_save or slot.tasks)
-            and time.time() - slot.queued_since < FLOOD_SECONDS
-        )
-        if slot.queued >= (SHARE_ROWS if gathering else BACKLOG_ROWS) and self._lane.has_idle_core:
-            self._lane.submit(slot, partial(slot.take, self._empty(slot), True), optional=False)
+        waited = time.time() - slot.queued_since
+        gathering = self._flooded and not (must_save or slot.tasks) and waited < FLOOD_SECONDS
+        large = slot.queued >= (SHARE_ROWS if gathering else BACKLOG_ROWS)
+        if large and self._lane.takes_backlog(late=self._flooded or waited > LATE_SECONDS):
+            self._lane.submit(slot, partial(slot.take_backlog, slot.inbox.copy()))
             return True
         if gathering:
             self._due[slot] = time.monotonic() + GATHER_SECONDS
@@ -325,6 +324,11 @@ class Engine:
         if slot.inbox:
             self._due.setdefault(slot, 0.0)
         return readings
+
+    def _clear_taken(self, slot: Slot) -> None:
+        taken, slot.taken = slot.taken, 0
+        if taken and slot.inbox:
+            self._empty(slot, taken)
 
     def _settle(self, slot: Slot, must_save: bool) -> bool:
         """Feed the slot its inbox, and checkpoint it if it must be, or has anything to report.
@@ -373,6 +377,7 @@ class Engine:
         """Take slots back from the lane, and checkpoint them."""
         deadline = time.monotonic() + (patience or math.inf)
         for count, slot in enumerate(self._lane.recall(slots, patience), 1):
+            self._clear_taken(slot)
             if slot.queued > FIRST_ROWS and time.monotonic() > deadline:
                 continue
             for task in (*slot.tasks, *(slot.finished if slot.job and slot.job.cancelled() else ())):

@@ -54,33 +54,28 @@ class Lane:
         self._clear.set()
         self._turns = itertools.count()
         self._back = deque[Slot]()
-        self._optional: dict[Slot, bool] = {}
+        self.busy = 0
         self._spent = WeakKeyDictionary[Slot, tuple[float, float]]()
         """Seconds, and when they were counted."""
         self._compiled: dict[str, TwinConfig] = {}
         self._compiling: dict[str, threading.Lock] = {}
 
-    @property
-    def busy(self) -> int:
-        return len(self._optional)
-
-    @property
-    def has_idle_core(self) -> bool:
-        """Beside the engine's own. Deputies have jobs waiting, so that they never idle."""
-        return self.busy < max(self._cores - 1, QUEUED_EACH * self._deputies.most)
+    def takes_backlog(self, late: bool) -> bool:
+        """One that is on time needs an idle core. One that is late may queue, so that deputies never idle."""
+        return self.busy < max(self._cores - 1, late * QUEUED_EACH * self._deputies.most)
 
     def give_way(self, engine_is_behind: bool) -> None:
         """The threads share one interpreter, so diagnoses would otherwise hold up other assets' alarms."""
         (self._clear.clear if engine_is_behind else self._clear.set)()
 
-    def submit(self, slot: Slot, work: Work, optional: bool = True) -> None:
-        """Work that is `optional` holds no readings, so `recall` may cancel it."""
+    def submit(self, slot: Slot, work: Work) -> None:
+        """`recall` may cancel the work, until it has begun."""
 
         def finish(_: object) -> None:
             self._back.append(slot)
             self._wake()
 
-        self._optional[slot], slot.job = optional, Future()
+        self.busy, slot.job = self.busy + 1, Future()
         slot.job.add_done_callback(finish)
         self._queue.put((self._lately(slot), next(self._turns), slot.job, slot, work))
         self._pool.submit(self._do_next)
@@ -91,14 +86,13 @@ class Lane:
             # Loading is left out, or the one asset that compiled for all would wait behind them.
             if slot.job and not slot.job.cancelled() and slot.status.samples:
                 self._spent[slot] = self._lately(slot) + slot.job.result(), time.monotonic()
-            slot.job = None
-            del self._optional[slot]
+            self.busy, slot.job = self.busy - 1, None
             yield slot
 
     def recall(self, slots: list[Slot], patience: float | None) -> list[Slot]:
         """Cancel their jobs, and wait for those that have begun. Returns the slots that are now free."""
         self._clear.set()
-        begun = [slot.job for slot in slots if slot.job and not (self._optional[slot] and slot.job.cancel())]
+        begun = [slot.job for slot in slots if slot.job and not slot.job.cancel()]
         running = wait(begun, patience).not_done
         return [slot for slot in slots if slot.job not in running]
 

@@ -67,6 +67,8 @@ class Slot:
         self.inbox: list[Readings] = []
         self.queued = 0
         self.queued_since = math.inf
+        self.taken = 0
+        """Rows that the lane has had. They count in the inbox until the engine has the slot back."""
         self.tasks: list[Task] = []
         self.finished: list[Task] = []
         self.records: list[Record] = []
@@ -174,6 +176,11 @@ class Slot:
             self.chart(self.status.belief)
         elif patient:
             self.refresh()
+
+    def take_backlog(self, pieces: list[Readings], deputy: Deputy | None) -> None:
+        """`pieces` are the head of the inbox."""
+        self.taken = sum(map(len, pieces))
+        self.take(Readings.join(pieces), True, deputy)
 
     def catch_up(self, tasks: list[Task], deputy: Deputy | None) -> None:
         """The slow work that samples wait behind, and then the tasks that came after them."""
