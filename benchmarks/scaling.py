@@ -3,6 +3,7 @@
 The plant is a row of heated cells, which lose heat by a power law. The heater's curve is a sum of bumps,
 each with a parameter. Rival candidates have other powers. The last third of the data has a fault.
 `check` and `report` are whole commands, and `check` compiles the equations. The rest are calls from Python.
+Then come large plants of other kinds, which are fitted and watched in the same way.
 """
 
 import argparse
@@ -17,9 +18,12 @@ import pandas as pd
 import yaml
 
 import twin
+from benchmarks.large import PLANTS
 from benchmarks.measuring import command_cost, cpu_time
 from models.simulate import simulate
-from tests.rlabc.plants import steps
+from tests.rlabc.plants import step, steps
+from twin.records import Change
+from twin.rlabc import fitting
 from twin.topology.simulation import random_grid, swing
 
 TASKS = ("check", "simulate", "replay", "report", "fit", "sd", "pinn")
@@ -103,6 +107,18 @@ def measure(size: Size, tasks: list[str], folder: Path) -> dict[str, tuple[float
     return {task: work[task]() for task in tasks}
 
 
+def other_plant(name: str, size: Size) -> str:
+    (plant, culprit), onset = PLANTS[name], size.samples * 2 // 3
+    models, usual = plant.models(), plant.truth[culprit]
+    samples = plant.record(size.samples, **{culprit: step(onset, usual, usual * FAULT)})
+    fitting.compile_all(models)
+    fitted, (best, *_) = cpu_time(lambda: fitting.fit("", "", models, samples[:onset]), 1)
+    watched, (events, _) = cpu_time(lambda: plant.events(samples), 1)
+    error = max(abs(value / plant.truth[each] - 1) for each, value in best.values.items())
+    delays = [round(event.time - onset) for event in events if isinstance(event, Change)]
+    return f"fit {fitted:.2f} s, {error:.1%} off at worst; replay {watched:.2f} s, alarms after {delays}"
+
+
 def topology(nodes: int, samples: int) -> float:
     rng = np.random.default_rng(0)
     grid = random_grid(rng, nodes)
@@ -127,6 +143,8 @@ def main() -> None:
         for name in options.more if tasks else ():
             print(f"{10 * getattr(usual, name):,} {name}")
             show(measure(replace(usual, **{name: 10 * getattr(usual, name)}), tasks, Path(folder)), base)
+    for name in PLANTS if "fit" in tasks else ():
+        print(f"{name}: {other_plant(name, usual)}")
     if "topology" in options.tasks:
         for nodes, samples in (20, 1000), (200, 1000), (20, 10_000):
             print(f"topology of {nodes} nodes from {samples:,} samples: {topology(nodes, samples):.2f} s")

@@ -14,7 +14,8 @@ from connectors.recordings import read
 from tests.service.rig import write_csv
 from tests.support import mount
 from tests.support.programs import wait_until
-from twin.service import deputies, machine
+from twin import machine
+from twin.service import deputies
 from twin.service.deputies import Deputies
 from twin.service.deputy import Deputy
 

@@ -5,7 +5,6 @@ the recording and the compiled kernels already in its memory.
 """
 
 import multiprocessing
-import os
 import signal
 import sys
 import traceback
@@ -16,6 +15,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
 from twin.errors import UserError
+from twin.machine import cores
 
 Piece = TypeVar("Piece")
 
@@ -23,7 +23,7 @@ Piece = TypeVar("Piece")
 def worker_count(assets: int, jobs: int | None) -> int:
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return 1  # elsewhere, system libraries do not survive a fork
-    return min(assets, jobs or len(os.sched_getaffinity(0)))
+    return min(assets, jobs or cores())
 
 
 def fan_out(

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from twin.config.resolved import TwinConfig
+from twin.machine import spare_bytes
 from twin.service.deputy import Deputy
-from twin.service.machine import spare_bytes
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from queue import PriorityQueue
 from weakref import WeakKeyDictionary
 
 from twin.config.resolved import TwinConfig
+from twin.machine import cores
 from twin.service.deputies import Deputies
 from twin.service.deputy import Deputy
-from twin.service.machine import cores
 from twin.service.slot import Slot
 from twin.stream import aligner
 

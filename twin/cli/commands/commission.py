@@ -30,25 +30,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from concurrent.futures import ThreadPoolExecutor
-    from functools import partial
+    from itertools import islice
 
     from connectors.recordings import read
+    from twin.api.parallel import fan_out, worker_count
     from twin.config.loading import load_config
     from twin.service.commissioning import learn
-    from twin.service.machine import cores
     from twin.service.orders import Order
 
     config = load_config(options.config)
     twin, status = config.twin(options.twin), 0
-    with read(twin.plan.layout, options.files) as recording, ThreadPoolExecutor(cores()) as pool:
+    with read(twin.plan.layout, options.files) as recording:
         folders = _folders(config, twin.name, recording.assets, options.shards)
         twin.compile()
         with progress("Learning", len(recording.assets)) as advance:
             for folder, assets in folders.items():
-                for start in range(0, len(assets), ASSETS_AT_ONCE):
-                    some = assets[start : start + ASSETS_AT_ONCE]
-                    results = list(pool.map(partial(learn, twin, recording, options.replace), some))
+                learnt = fan_out(
+                    lambda name: iter([learn(twin, recording, options.replace, name)]),
+                    assets,
+                    worker_count(len(assets), None),
+                )
+                while results := list(islice(learnt, ASSETS_AT_ONCE)):
                     orders = [each for each in results if isinstance(each, Order)]
                     outcomes = give(config, folder, orders) if orders else []
                     if len(outcomes) < len(orders):
@@ -58,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
                     status |= show(
                         [*outcomes, *(each for each in results if not isinstance(each, Order))], options.json
                     )
-                    advance(len(some))
+                    advance(len(results))
         for text in recording.notes:
             note(text)
     return status
