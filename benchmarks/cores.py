@@ -8,9 +8,7 @@ import json
 import os
 import time
 
-import psutil
-
-from benchmarks.load import TWO_CANDIDATES, Publisher, scratch_broker
+from benchmarks.load import TWO_CANDIDATES, Publisher, cpu_seconds, scratch_broker
 from benchmarks.measuring import at_least
 from tests.support import mount
 from tests.support.daemon import RunningDaemon
@@ -23,17 +21,12 @@ GLANCE, QUIET = 0.1, 0.01
 """Seconds between looks at the daemon, and the CPU seconds below which it did nothing in between."""
 
 
-def busy_seconds(daemon) -> float:
-    process = psutil.Process(daemon.process.pid)
-    return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children()))
-
-
 def until_done(daemon, samples: int) -> float:
     """When it fell quiet. It is scraped only then, since a scrape is work too."""
     while True:
-        began, before = time.monotonic(), busy_seconds(daemon)
+        began, before = time.monotonic(), cpu_seconds(daemon.process)
         time.sleep(GLANCE)
-        if busy_seconds(daemon) - before <= QUIET and daemon.value("twin_samples_total") == samples:
+        if cpu_seconds(daemon.process) - before <= QUIET and daemon.value("twin_samples_total") == samples:
             return began
 
 

@@ -63,8 +63,9 @@ class Publisher:
 
 
 def cpu_seconds(process) -> float:
-    times = psutil.Process(process.pid).cpu_times()
-    return times.user + times.system
+    """With those of the processes that it has started."""
+    own = psutil.Process(process.pid)
+    return sum(sum(each.cpu_times()[:4]) for each in (own, *own.children()))
 
 
 def megabytes(process) -> float:

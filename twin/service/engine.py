@@ -337,11 +337,8 @@ class Engine:
         """
         waiting = False
         with slot.guarded():
-            # Until it tracks, a share at most doubles its samples, so that a fleet learns side by side.
-            young = slot.status.belief.state == "learning"
-            enough = slot.asset and min(
-                max(FIRST_ROWS, slot.asset.samples) if young else math.inf, SHARE_ROWS
-            )
+            # A young asset's share at most doubles its samples, so that its turns in the lane stay short.
+            enough = slot.asset and min(max(FIRST_ROWS, slot.asset.samples), SHARE_ROWS)
             if enough and slot.inbox:
                 slot.take(self._empty(slot, enough), patient=False)
             if enough and slot.inbox and (must_save or slot.tasks or slot.finished or slot.has_events):
