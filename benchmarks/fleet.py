@@ -21,6 +21,7 @@ from benchmarks.load import (
     cpu_seconds,
     megabytes,
     payloads,
+    peak_megabytes,
     scratch_broker,
 )
 from benchmarks.measuring import at_least, at_most
@@ -120,6 +121,7 @@ def steady(daemon, plant: Plant, seconds: float) -> None:
     series = daemon.get("/metrics")[1].count("\n")
     print(f"scrape: {np.median(scrapes):.2f} s for {series:,} lines")
     at_most("lag at the end of steady running", lags[-1], 1)
+    print(f"peak memory so far: {peak_megabytes(daemon.process):.0f} MB")
     at_most("memory", megabytes(daemon.process), 1000, " MB")
     at_most("the slowest scrape", max(scrapes), 1)
 

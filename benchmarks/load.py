@@ -70,3 +70,7 @@ def cpu_seconds(process) -> float:
 
 def megabytes(process) -> float:
     return psutil.Process(process.pid).memory_info().rss / 1e6
+
+
+def peak_megabytes(process) -> float:
+    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6

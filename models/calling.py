@@ -62,9 +62,14 @@ def _built_in(package: Path) -> set[Path]:
 
 
 def compiled(function: F, **options: Any) -> F:
-    options |= {"error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = njit(cache=True, nogil=True, **options)(function)
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
+    dispatcher = njit(cache=True, **options)(function)
     return cast(F, watch_sources(dispatcher, *_built_in(Path(function.__code__.co_filename).parent)))
+
+
+def brief(function: F) -> F:
+    """Compiles a function that keeps the GIL, since taking it back from another thread would last longer."""
+    return compiled(function, nogil=False)
 
 
 def borrowing(function: F) -> F:

@@ -1,5 +1,6 @@
 """How much of the machine this process may use. In a container that is less than the machine has."""
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -47,3 +48,9 @@ def _numbers(group: Path, files: tuple[str, ...]) -> list[int]:
         if all(map(str.isdigit, words)):
             return list(map(int, words))
     return []
+
+
+def return_free_memory() -> None:
+    """glibc keeps what a peak of work has freed, unless it is asked."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -4,6 +4,7 @@ Inference is partly Python, so it takes processes. They are forked: each starts 
 the recording and the compiled kernels already in its memory.
 """
 
+import gc
 import multiprocessing
 import signal
 import sys
@@ -100,6 +101,7 @@ def _forked(work: Callable[[str], Iterator[Any]], workers: int) -> Iterator[list
 
 def _serve(work: Callable[[str], Iterator[Any]], pipe: Connection, parents: list[Connection]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, by ending us
+    gc.freeze()  # a collection would copy every page that the parent's objects lie on
     for end in parents:
         end.close()  # or the parent's death would go unnoticed
     with suppress(EOFError, ConnectionError):

@@ -7,14 +7,14 @@ import math
 
 import numpy as np
 
-from models.calling import compiled
+from models.calling import brief
 from twin.samples import Floats
 
 ROUNDING = 1e-13
 """The share of a coordinate's information that rounding may have spoilt."""
 
 
-@compiled
+@brief
 def conditioned(matrix: Floats) -> Floats:
     """With enough on the diagonal that rounding cannot make a ridge singular."""
     steadied = matrix.copy()
@@ -23,7 +23,7 @@ def conditioned(matrix: Floats) -> Floats:
     return steadied
 
 
-@compiled
+@brief
 def _inverse_root(matrix: Floats) -> Floats:
     size = len(matrix)
     factor, root, left = np.zeros((size, size)), np.zeros((size, size)), np.ones(size)

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from models.calling import compiled
+from models.calling import brief
 from twin.rlabc.algebra import inverse
 from twin.rlabc.candidate import Candidate
 from twin.rlabc.estimation import bounded_step
@@ -31,7 +31,7 @@ GRUDGE = 50.0
 """No filter falls further behind than this, so that each can take the lead when its time comes."""
 
 
-@compiled
+@brief
 def _drift(mean: Floats, covariance: Floats, j: int, spans: float) -> None:
     mean[j] += spans * mean[-1]
     for i in range(len(mean)):
@@ -40,7 +40,7 @@ def _drift(mean: Floats, covariance: Floats, j: int, spans: float) -> None:
         covariance[i, j] += spans * covariance[i, -1]
 
 
-@compiled
+@brief
 def _filter(
     means: Floats,
     covariances: Floats,

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from models.calling import compiled
+from models.calling import brief
 from twin.rlabc.lookbacks import LENGTHS, LEVELS, level_of
 from twin.rlabc.settings import Settings
 from twin.samples import Floats
@@ -30,7 +30,7 @@ SPELL = 16
 _LOG_TRIALS: Floats = 2 * np.log(TRIALS / np.clip(LENGTHS, 8, 256))
 
 
-@compiled
+@brief
 def _dispersions(tally: Floats, caution: float) -> Floats:
     result = np.empty(tally.shape[1:])
     for j in range(len(result)):

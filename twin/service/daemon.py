@@ -27,6 +27,7 @@ from twin.calibration.jobs import Key
 from twin.config.loading import load_config
 from twin.config.resolved import Config
 from twin.errors import UserError
+from twin.machine import return_free_memory
 from twin.page.sentences import PLAIN, Wording, describe
 from twin.records import Change, Diagnosis, Event, Record
 from twin.service import events, logs
@@ -50,6 +51,7 @@ RETRY_SECONDS = 1.0
 OVERLOAD_SECONDS = 2.0
 """The lag from which periodic calibration is put off."""
 EVENTS_AT_ONCE = 100
+TRIM_SECONDS = 20.0
 SWITCH_SECONDS = 0.001
 """Each kernel call hands the interpreter to another thread, and by default waits 5 ms to have it back."""
 YOUNG_OBJECTS = 50_000
@@ -143,6 +145,7 @@ class Service:
                     group.create_task(self._connect_and_reload()),
                     group.create_task(self._publish_events()),
                     group.create_task(self.recalibration.run()),
+                    group.create_task(_trim_memory()),
                     group.create_task(self.ownership.run(self._hand_in)),
                 ]
                 await self._pump()
@@ -321,6 +324,12 @@ class Service:
         self.session.changed()
         await self._commit(self.engine.work)
         log.info("Reloaded %s", config.path)
+
+
+async def _trim_memory() -> None:
+    while True:
+        await asyncio.sleep(TRIM_SECONDS)
+        await asyncio.to_thread(return_free_memory)
 
 
 def _check_topics(config: Config) -> None:

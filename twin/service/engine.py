@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 GATHER_SECONDS = 0.2
 """An asset's readings wait this long for more, since a feed costs much the same for one as for a hundred."""
+GATHERED_ROWS = 32
+"""So many at once need wait only for the assets ahead of them."""
 SLICE_SECONDS = 0.05
 """Of feeding, between two looks at the broker."""
 STOP_SECONDS = 5.0
@@ -250,7 +252,7 @@ class Engine:
         mark: Unsaved,
         covered: dict[Key, int],
     ) -> None:
-        due = time.monotonic() + GATHER_SECONDS
+        now = time.monotonic()
         for asset, readings in deliveries:
             if asset is None:
                 slots = [slot for slot in self.slots.values() if slot.born and slot.twin.name == twin.name]
@@ -266,7 +268,7 @@ class Engine:
                 if asset is not None and readings.fresh:
                     slot.pulse.hear(arrival)
                 if not slot.inbox:
-                    self._due.setdefault(slot, due)
+                    self._due.setdefault(slot, now + GATHER_SECONDS * (len(readings) < GATHERED_ROWS))
                     self._unsaved.setdefault(slot, mark)
                 self._queued += slot.enqueue(readings, arrival)
 

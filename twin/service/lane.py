@@ -29,10 +29,16 @@ COURTESY_SECONDS = 0.5
 QUEUED_EACH = 8
 """Backlogs for each deputy: enough to last while the engine takes in a large batch."""
 NICENESS = 10
+UNWATCHED_WEIGHT = 0.1
+"""Time counts for this much until an asset is watched: a first baseline matters more than a better one."""
 HALF_LIFE = 300.0
 """Seconds in which half of the time that an asset has had is forgotten."""
 
 Work = Callable[[Deputy | None], None]
+
+
+def _is_learning(slot: Slot) -> bool:
+    return slot.status.belief.state == "learning"
 
 
 def _step_back() -> None:
@@ -77,7 +83,8 @@ class Lane:
 
         self.busy, slot.job = self.busy + 1, Future()
         slot.job.add_done_callback(finish)
-        self._queue.put((self._lately(slot), next(self._turns), slot.job, slot, work))
+        had = self._lately(slot) * (UNWATCHED_WEIGHT if _is_learning(slot) else 1)
+        self._queue.put((had, next(self._turns), slot.job, slot, work))
         self._pool.submit(self._do_next)
 
     def returned(self) -> Iterator[Slot]:
@@ -117,9 +124,10 @@ class Lane:
         return float(seconds * 0.5 ** ((time.monotonic() - counted) / HALF_LIFE))
 
     def _do_next(self) -> None:
-        if not self._deputies.running:
-            self._clear.wait(COURTESY_SECONDS)
         _, _, job, slot, work = self._queue.get()
+        # An asset that is not watched yet does not give way, or a busy fleet's last would hardly ever start.
+        if not self._deputies.running and not _is_learning(slot):
+            self._clear.wait(COURTESY_SECONDS)
         if job.set_running_or_notify_cancel():
             # Time is counted by the clock on the wall, since it may be spent in another process.
             began = time.monotonic()

@@ -170,8 +170,7 @@ class Slot:
             self.pulse.note_spacing(((asset.time or first) - first) / count)
         if self.status.failure:
             self.status = replace(self.status, failure="")
-        if (now := time.monotonic()) - self._charted > CHART_SECONDS:
-            self._charted = now
+        if time.monotonic() - self._charted > CHART_SECONDS:
             self.refresh()
             self.chart(self.status.belief)
         elif patient:
@@ -213,6 +212,8 @@ class Slot:
         self.records += records
 
     def chart(self, record: Record) -> None:
+        if isinstance(record, Belief):
+            self._charted = time.monotonic()
         with self._charting:
             self.history.add(record)
 
