@@ -62,8 +62,8 @@ def _built_in(package: Path) -> set[Path]:
 
 
 def compiled(function: F, **options: Any) -> F:
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
-    dispatcher = njit(cache=True, **options)(function)
+    usual: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = njit(**usual | options)(function)
     return cast(F, watch_sources(dispatcher, *_built_in(Path(function.__code__.co_filename).parent)))
 
 

@@ -13,8 +13,8 @@ from twin.service.deputy import Deputy
 
 log = logging.getLogger(__name__)
 
-CROWDED_SECONDS = 0.5
-"""Of slow work beside other slow work, from which a process is worth the second that it takes to start."""
+CROWDED_SECONDS = 2.0
+"""Of slow work beside other slow work, from which processes are worth the second that each takes to start."""
 FORGOTTEN_SECONDS = 5.0
 """A pause after which that count starts again."""
 SPARE_BYTES = 2**29
